@@ -1,0 +1,1 @@
+"""The `phasegate` command: wiring and presentation only."""

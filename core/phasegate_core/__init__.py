@@ -1,0 +1,1 @@
+"""What the operator and the proxy both need. Nothing here does I/O."""

@@ -1,0 +1,179 @@
+"""CEL expressions over a request.
+
+Expressions are type-checked when compiled, so a misspelt field is found before any request is.
+The evaluator bounds nesting (32 levels) and loop iterations (10,000), and matches with RE2.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache, lru_cache
+from ipaddress import ip_address, ip_network
+from operator import attrgetter
+from typing import Any, Protocol
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_optional, ext_strings
+
+from phasegate_core.paths import Path, is_under
+
+MAX_LENGTH = 4096
+
+
+class ExpressionError(ValueError):
+    """The text is not a valid expression for the place where it stands."""
+
+
+class EvaluationError(Exception):
+    """The expression has no value for this request, for instance because a claim is absent."""
+
+
+class Scope(Protocol):
+    """The part of a request that is not simply looked up by name (see `_VARIABLES`)."""
+
+    path: Path
+
+    @property
+    def client_ip(self) -> str: ...
+
+
+Evaluator = Callable[[Scope], Any]
+
+_TEXT = cel.Type.STRING
+_TEXTS = cel.Type.Map(_TEXT, _TEXT)
+_VALUES = cel.Type.Map(_TEXT, cel.Type.DYN)
+
+# The name in an expression, its type, and the request attribute that holds its value.
+_VARIABLES = {
+    "request.method": (_TEXT, "method_name"),
+    "request.host": (_TEXT, "host"),
+    "request.path": (_TEXT, "path.text"),
+    "request.originalPath": (_TEXT, "original_path.text"),
+    "request.scheme": (_TEXT, "scheme"),
+    "request.headers": (_TEXTS, "header_map"),
+    "request.query": (_TEXTS, "query_map"),
+    "request.cookies": (_TEXTS, "cookie_map"),
+    "client.ip": (_TEXT, "client_ip"),
+    "client.cert": (_VALUES, "client_cert"),
+    "claims": (_VALUES, "claims"),
+    "vars": (_VALUES, "vars"),
+    "response.status": (cel.Type.INT, "status"),
+    "response.headers": (_TEXTS, "response_header_map"),
+}
+
+_NAME = re.compile(r"\b(?:(?:request|client|response)\.\w+|claims|vars)\b")
+_AROUND_DOT = re.compile(r"\s*\.\s*")
+_BARE_FIELD = re.compile(rf"""({_NAME.pattern})(?:\.(\w+)|\[(['"])([^'"\\]*)\3\])?""")
+_LITERAL_ARGUMENT = re.compile(r"""(request\.under|client\.inCidr)\(\s*(['"])([^'"\\]*)\2\s*\)""")
+_CEL_ERROR = re.compile(r"<input>:\d+:(\d+): (.*?)(?: \(in container.*)?$", re.MULTILINE)
+
+_network = lru_cache(maxsize=4096)(lambda cidr: ip_network(cidr, strict=False))
+_address = lru_cache(maxsize=4096)(ip_address)
+
+_FUNCTIONS: dict[str, Callable[[Scope, str], bool]] = {
+    "request.under": lambda scope, prefix: is_under(scope.path.text, "/" + prefix.lstrip("/")),
+    "client.inCidr": lambda scope, cidr: _address(scope.client_ip) in _network(cidr),
+}
+
+# CEL gives functions only their arguments. Evaluation never yields, so one slot is enough.
+_evaluating: list[Scope] = []
+
+
+@lru_cache(maxsize=4096)
+def compile_expression(
+    source: str, *, sees_response: bool = False, boolean: bool = False
+) -> Evaluator:
+    """Return a function from a request to the value of `source`, or raise `ExpressionError`.
+
+    The function raises `EvaluationError` when there is no value.
+    """
+    source = source.strip()
+    program = _check(source, sees_response, boolean)
+    if field := _BARE_FIELD.fullmatch(source):
+        return _field_reader(field[1], field[2] or field[4])
+    if call := _LITERAL_ARGUMENT.fullmatch(source):
+        function, argument = _FUNCTIONS[call[1]], call[3]
+        return lambda scope: function(scope, argument)
+    return _program_runner(program, source)
+
+
+def _check(source: str, sees_response: bool, boolean: bool) -> cel.Expression:
+    if len(source) > MAX_LENGTH:
+        raise ExpressionError(f"an expression may have at most {MAX_LENGTH} characters")
+    try:
+        program = _environment(sees_response).compile(source)
+    except RuntimeError as error:
+        found = _CEL_ERROR.search(str(error))
+        reason = f"{found[2]} at column {found[1]}" if found else str(error)
+        if "reference to 'response" in reason and not sees_response:
+            reason += "; `response` exists only in the response and log phases"
+        raise ExpressionError(reason) from None
+    result = program.return_type()
+    if boolean and result not in (cel.Type.BOOL, cel.Type.DYN):
+        raise ExpressionError(f"must be true or false, but is of type {result.name().lower()}")
+    for function, _, argument in _LITERAL_ARGUMENT.findall(source):
+        if function == "client.inCidr":
+            try:
+                _network(argument)
+            except ValueError:
+                raise ExpressionError(f"{argument!r} is not a network in CIDR form") from None
+    for name in re.findall(r"""\.headers(?:\[\??['"]|\.\??(?!\w+\())([\w-]+)""", source):
+        if name != name.lower():
+            raise ExpressionError(f"header names are lower-case here: write {name.lower()!r}")
+    return program
+
+
+def _field_reader(variable: str, key: str | None) -> Evaluator:
+    read = attrgetter(_VARIABLES[variable][1])
+    if key is None:
+        return read
+
+    def read_key(scope: Scope) -> Any:
+        try:
+            return read(scope)[key]
+        except KeyError:
+            raise EvaluationError(f"{variable} has no {key!r}") from None
+
+    return read_key
+
+
+def _program_runner(program: cel.Expression, source: str) -> Evaluator:
+    mentioned = set(_NAME.findall(_AROUND_DOT.sub(".", source))) & _VARIABLES.keys()
+    readers = [(name, attrgetter(_VARIABLES[name][1])) for name in mentioned]
+
+    def run(scope: Scope) -> Any:
+        _evaluating.append(scope)
+        try:
+            result = program.eval(data={name: read(scope) for name, read in readers})
+            value = result.plain_value()
+        except RuntimeError as error:
+            raise EvaluationError(str(error)) from None
+        finally:
+            _evaluating.pop()
+        # An error comes back as its message.
+        if isinstance(value, str) and result.type() == cel.Type.ERROR:
+            raise EvaluationError(value)
+        return value
+
+    return run
+
+
+@cache
+def _environment(sees_response: bool) -> cel.Env:
+    def declare(name: str) -> cel.FunctionDecl:
+        overload = cel.Overload(
+            name,
+            return_type=cel.Type.BOOL,
+            parameters=[_TEXT],
+            impl=lambda argument: _FUNCTIONS[name](_evaluating[-1], argument),
+        )
+        return cel.FunctionDecl(name, [overload])
+
+    return cel.NewEnv(
+        variables={
+            name: kind
+            for name, (kind, _) in _VARIABLES.items()
+            if sees_response or not name.startswith("response.")
+        },
+        extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
+        functions=[declare(name) for name in _FUNCTIONS],
+    )

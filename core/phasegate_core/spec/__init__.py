@@ -1,0 +1,1 @@
+"""The GatewayPolicy spec. The CRD and the field reference are generated from these types."""

@@ -1,0 +1,142 @@
+"""Settings of the steps that change, check or answer a request."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
+
+from phasegate_core.patterns import compile_pattern
+from phasegate_core.spec.fields import (
+    Duration,
+    HeaderName,
+    HeaderValue,
+    Name,
+    Regex,
+    SecretKeyRef,
+    Secrets,
+    Spec,
+    Status,
+    Template,
+    doc,
+)
+from phasegate_core.token_keys import load_token_key
+
+GROUP_REFERENCE = re.compile(r"\$([0-9])")
+
+Algorithm = Literal[
+    "RS256", "RS384", "RS512", "PS256", "PS384", "PS512",
+    "ES256", "ES384", "ES512", "EdDSA", "HS256", "HS384", "HS512",
+]  # fmt: skip
+
+
+class PathRewrite(Spec, frozen=True, kw_only=True):
+    """Changes the path sent to the backend. The request is not routed again."""
+
+    prefix: Annotated[str | None, doc("Leading whole segments to replace with `to`.")] = None
+    regex: Annotated[Regex | None, doc("If this matches, `to` replaces the whole path.")] = None
+    to: Annotated[str, doc("The replacement. After `regex`, $1 to $9 stand for its groups.")]
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if (self.prefix is None) == (self.regex is None):
+            yield "", "needs exactly one of `prefix` and `regex`"
+        elif self.regex is not None:
+            groups = compile_pattern(self.regex).groups
+            if any(int(number) > groups for number in GROUP_REFERENCE.findall(self.to)):
+                yield "to", f"names a group that `regex` lacks; it has {groups}"
+        elif not (self.prefix or "").startswith("/"):
+            yield "prefix", "must start with /"
+        if not self.to.startswith("/") and not (self.regex and self.to.startswith("$")):
+            yield "to", "must start with /"
+        if "?" in self.to or "#" in self.to:
+            yield "to", "cannot hold ? or #; change the query with a `query` step"
+        if {".", ".."} & set(self.to.split("/")):
+            yield "to", "cannot hold a . or .. segment"
+
+
+class QueryRewrite(Spec, frozen=True, kw_only=True):
+    """Changes query arguments, in the order alias, set, remove. The rest pass unchanged."""
+
+    alias: Annotated[
+        dict[Name, Name], doc("Copies each argument to a second name, if that one is absent.")
+    ] = {}
+    set: Annotated[dict[Name, Template], doc("Replaces arguments. Values are templates.")] = {}
+    remove: Annotated[list[Name], doc("Arguments to drop.")] = []
+
+
+class HeaderChanges(Spec, frozen=True, kw_only=True):
+    """Changes headers, in the order remove, set, add."""
+
+    set: Annotated[
+        dict[HeaderName, HeaderValue],
+        doc("Replaces headers. Values are templates; one with no value leaves the header out."),
+    ] = {}
+    add: Annotated[dict[HeaderName, HeaderValue], doc("Adds headers beside existing ones.")] = {}
+    remove: Annotated[list[HeaderName], doc("Headers to drop.")] = []
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        for field, names in (("add", self.add), ("remove", self.remove)):
+            if any(name.lower() == "host" for name in names):
+                yield field, "a request has exactly one Host; use `set`"
+
+
+class Redirect(Spec, frozen=True, kw_only=True):
+    """Answers with a redirect."""
+
+    to: Annotated[HeaderValue, doc("The new location, as a template.")]
+    status: Annotated[Literal[301, 302, 303, 307, 308], doc("The redirect's status.")] = 302
+
+
+class Jwt(Spec, frozen=True, kw_only=True):
+    """Requires a valid, unexpired bearer token, and sets `claims` from it."""
+
+    guard: ClassVar[bool] = True
+
+    secret_ref: Annotated[
+        SecretKeyRef, doc("A PEM public key or certificate, or an HMAC secret of 32 bytes or more.")
+    ]
+    issuer: Annotated[Name | None, doc("The `iss` that a token must have.")] = None
+    audiences: Annotated[list[Name], doc("A token's `aud` must include one of these.")] = []
+    algorithms: Annotated[
+        list[Algorithm], doc("Narrows the accepted algorithms. By default, all that fit the key.")
+    ] = []
+    leeway: Annotated[Duration | None, doc("Clock difference to allow in `exp` and `nbf`.")] = None
+    invalid_status: Annotated[
+        int, Meta(ge=400, le=599), doc("The status for a token that is present but not valid.")
+    ] = 401
+
+    def secret_problems(self, secrets: Secrets) -> Iterator[tuple[str, str]]:
+        try:
+            load_token_key(secrets[self.secret_ref.id], self.algorithms)
+        except ValueError as error:
+            yield "secretRef", f"{self.secret_ref.id}: {error}"
+
+
+class Respond(Spec, frozen=True, kw_only=True):
+    """Answers without calling a backend."""
+
+    status: Annotated[Status, doc("The response's status.")] = 200
+    headers: Annotated[dict[HeaderName, HeaderValue], doc("Its headers, as templates.")] = {}
+    body: Annotated[str, doc("Its body, as plain text unless Content-Type says otherwise.")] = ""
+
+
+class OnDeny(Spec, frozen=True, kw_only=True):
+    """Changes the answer that a guard gives when it refuses."""
+
+    status: Annotated[Status | None, doc("Replaces the status.")] = None
+    headers: Annotated[dict[HeaderName, HeaderValue], doc("Headers to set, as templates.")] = {}
+    body: Annotated[str | None, doc("Replaces the body.")] = None
+
+
+class Compress(Spec, frozen=True, kw_only=True):
+    """Compresses the body for clients that accept it. Event streams and gRPC are left alone."""
+
+    encodings: Annotated[
+        list[Literal["zstd", "br", "gzip"]],
+        doc("Encodings on offer, preferred first. By default zstd, br and gzip."),
+    ] = []
+    types: Annotated[
+        list[Name],
+        doc("Media types; `*` matches any text. By default text, JSON, JavaScript, XML and Wasm."),
+    ] = []
+    min_size: Annotated[int, Meta(ge=0), doc("Shorter bodies are not compressed.")] = 256

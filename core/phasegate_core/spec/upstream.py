@@ -1,0 +1,153 @@
+"""Settings of `content.proxy`. A field left out falls to a wider policy, then to its default."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from phasegate_core.spec.fields import (
+    Condition,
+    Duration,
+    Expression,
+    Name,
+    SecretKeyRef,
+    Secrets,
+    ServiceRef,
+    Size,
+    Spec,
+    Token,
+    doc,
+)
+from phasegate_core.spec.tls import authority_problems
+
+Percent = Annotated[int, Meta(ge=0, le=100)]
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Timeouts(Spec, frozen=True, kw_only=True):
+    """How long to wait for the backend. Past a timeout the client gets 504."""
+
+    connect: Annotated[Duration | None, doc("For a new connection. Default 5s.")] = None
+    read: Annotated[
+        Duration | None, doc("Longest silence while waiting for the response head. Default 60s.")
+    ] = None
+    idle: Annotated[
+        Duration | None,
+        doc("Longest silence in a response body, gRPC call or WebSocket. Default 1h."),
+    ] = None
+    total: Annotated[Duration | None, doc("For the whole exchange. No limit by default.")] = None
+
+
+class Retries(Spec, frozen=True, kw_only=True):
+    """Tries another endpoint, unless the request may already have had an effect."""
+
+    attempts: Annotated[int, Meta(ge=1, le=10), doc("Attempts in all, the first included.")] = 3
+    statuses: Annotated[
+        list[Annotated[int, Meta(ge=400, le=599)]],
+        doc("Statuses after which a GET, HEAD or OPTIONS request is tried again."),
+    ] = []
+
+
+class Balancing(Spec, frozen=True, kw_only=True):
+    """How an endpoint is chosen."""
+
+    method: Annotated[
+        Literal["roundRobin", "leastRequest", "consistentHash"], doc("The method.")
+    ] = "roundRobin"
+    key: Annotated[Expression | None, doc("What `consistentHash` hashes. Default client.ip.")] = (
+        None
+    )
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if self.key is not None and self.method != "consistentHash":
+            yield "key", "has no effect without `method: consistentHash`"
+
+
+class Affinity(Spec, frozen=True, kw_only=True):
+    """Keeps a client on one endpoint with a cookie, for as long as that endpoint is healthy."""
+
+    cookie: Annotated[Token, doc("The cookie's name.")] = "phasegate-affinity"
+    path: Annotated[str, Meta(pattern=r"^/[!-:<-~]*$"), doc("The cookie's path.")] = "/"
+    ttl: Annotated[Duration | None, doc("The cookie's life. By default the browser's.")] = None
+    same_site: Annotated[Literal["Strict", "Lax", "None"], doc("Its SameSite attribute.")] = "Lax"
+
+
+class Ejection(Spec, frozen=True, kw_only=True):
+    """Avoids a failing endpoint for a while, as long as another one is healthy."""
+
+    failures: Annotated[Count, doc("Connection failures and timeouts in a row.")] = 3
+    duration: Annotated[Duration, doc("How long the endpoint is avoided.")] = "10s"
+    server_errors: Annotated[bool, doc("Count 5xx responses as failures too.")] = False
+
+
+class CircuitBreaker(Spec, frozen=True, kw_only=True):
+    """Answers 503 at once while the whole backend fails or is saturated. Each worker has its own."""
+
+    failures: Annotated[Count, doc("Failures and 5xx responses in a row that open it.")] = 5
+    open_for: Annotated[Duration, doc("The wait before one trial request is let through.")] = "10s"
+    max_requests: Annotated[Count | None, doc("Requests in flight to the backend.")] = None
+
+
+class Split(Spec, frozen=True, kw_only=True):
+    """Sends a share of requests to another Service. The rest go to the Ingress backend."""
+
+    service: Annotated[ServiceRef, doc("Where they go.")]
+    weight: Annotated[
+        Percent | None, doc("The percentage of requests; with `when`, of those that match.")
+    ] = None
+    when: Annotated[Condition | None, doc("Which requests. These entries are tried first.")] = None
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if self.weight is None and self.when is None:
+            yield "", "needs `weight`, `when` or both"
+
+
+class Mirror(Spec, frozen=True, kw_only=True):
+    """Sends a copy of requests to another Service and ignores its answers."""
+
+    service: Annotated[ServiceRef, doc("Where the copies go.")]
+    percent: Annotated[Percent, doc("The percentage of requests to copy.")] = 100
+
+
+class BackendTls(Spec, frozen=True, kw_only=True):
+    """Speaks TLS to the backend and verifies its certificate."""
+
+    ca_secret_ref: Annotated[
+        SecretKeyRef | None, doc("PEM authorities to trust. By default the system's.")
+    ] = None
+    server_name: Annotated[
+        Name | None,
+        doc(
+            "The name to ask for and verify. By default SERVICE.NAMESPACE.svc or the ExternalName."
+        ),
+    ] = None
+    insecure_skip_verify: Annotated[bool, doc("Accept any certificate.")] = False
+
+    def secret_problems(self, secrets: Secrets) -> Iterator[tuple[str, str]]:
+        if self.ca_secret_ref:
+            yield from authority_problems(self.ca_secret_ref, secrets)
+
+
+class Proxy(Spec, frozen=True, kw_only=True):
+    """How requests are relayed to the backend."""
+
+    protocol: Annotated[
+        Literal["http1", "http2"] | None, doc("Overrides the Service port's appProtocol.")
+    ] = None
+    tls: BackendTls | None = None
+    timeouts: Timeouts | None = None
+    retries: Retries | None = None
+    balancing: Balancing | None = None
+    affinity: Affinity | None = None
+    ejection: Ejection | None = None
+    circuit_breaker: CircuitBreaker | None = None
+    split: Annotated[list[Split] | None, doc("Other Services that take a share.")] = None
+    mirror: Mirror | None = None
+    max_body_size: Annotated[
+        Size | None, doc("Larger request bodies get 413, as in 10Mi. No limit by default.")
+    ] = None
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        total = sum(entry.weight or 0 for entry in self.split or () if entry.when is None)
+        if total > 100:
+            yield "split", f"weights are percentages, but these add up to {total}"

@@ -1,0 +1,1 @@
+"""The data plane: accepts requests, runs their pipelines and relays them."""

@@ -1,0 +1,62 @@
+"""Header fields, kept as the block of bytes that arrived.
+
+A block is a run of `\\r\\nName: value` lines whose syntax has been checked. Order, letter case,
+repeats and odd bytes reach the other side untouched, and a header that nobody asks about costs
+no Python at all.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+
+_LINES = re.compile(rb"\n([^:]+):[ \t]*([^\r]*)")
+_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+def line(name: bytes, value: bytes) -> bytes:
+    return b"\r\n%b: %b" % (name, value)
+
+
+def pairs(block: bytes) -> list[tuple[bytes, bytes]]:
+    """Each field as (lower-case name, value)."""
+    return [(name.lower(), value.rstrip(b" \t")) for name, value in _LINES.findall(block)]
+
+
+def as_map(block: bytes) -> dict[str, str]:
+    """Fields by lower-case name, with repeats joined as one list."""
+    values: dict[bytes, list[bytes]] = {}
+    for name, value in pairs(block):
+        values.setdefault(name, []).append(value)
+    return {
+        name.decode(): (b"; " if name == b"cookie" else b", ")
+        .join(parts)
+        .decode(errors="backslashreplace")
+        for name, parts in values.items()
+    }
+
+
+def finder(name: bytes) -> Callable[[bytes], list[bytes]]:
+    """A function from a block to the values of `name`, which may end in blanks."""
+    return re.compile(rb"\n(?i:%b):[ \t]*([^\r]*)" % re.escape(name)).findall
+
+
+def remover(names: Iterable[bytes]) -> Callable[[bytes], bytes]:
+    """A function that drops `names` from a block.
+
+    `X_User` goes with `X-User`, since CGI-style backends cannot tell them apart.
+    """
+    spellings = (rb"[-_.]".join(map(re.escape, re.split(rb"[-_.]", name))) for name in names)
+    return partial(re.compile(rb"\r\n(?i:%b):[^\r]*" % b"|".join(spellings)).sub, b"")
+
+
+def tokens(values: Iterable[bytes]) -> list[bytes]:
+    """The lower-case members of a comma-separated list."""
+    members = (member.strip() for value in values for member in value.lower().split(b","))
+    return [member for member in members if member]
+
+
+def escape(value: bytes) -> bytes:
+    """Make text safe as a field value by percent-encoding its control characters."""
+    if not _CONTROL.search(value):
+        return value
+    return _CONTROL.sub(lambda found: b"%%%02X" % found[0][0], value)

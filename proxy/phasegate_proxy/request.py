@@ -1,0 +1,105 @@
+"""A request as steps see it, whatever protocol carried it."""
+
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from typing import Any, Protocol
+from urllib.parse import parse_qsl
+
+from msgspec import Struct
+
+from phasegate_core.paths import Path
+from phasegate_proxy import fields
+
+PLAIN_TEXT = b"\r\nContent-Type: text/plain; charset=utf-8"
+REASONS = {status.value: status.phrase for status in HTTPStatus}
+
+_NOTHING: Mapping[str, Any] = {}
+_cookie_headers = fields.finder(b"cookie")
+
+
+class Reply(Struct, frozen=True, gc=False):
+    """An answer that the proxy gives itself."""
+
+    status: int
+    headers: bytes = b""
+    """A block, as in `fields`. Framing, Date and Server are added when it is sent."""
+    body: bytes = b""
+
+
+def refusal(status: int, cause: str = "", headers: bytes = b"") -> Reply:
+    title = f"{status} {REASONS.get(status, 'Refused')}"
+    return Reply(status, PLAIN_TEXT + headers, f"{title}{cause and ': '}{cause}\n".encode())
+
+
+class BodyFilter(Protocol):
+    def feed(self, data: bytes) -> bytes: ...
+    def finish(self) -> bytes: ...
+
+
+class Request(Struct, eq=False):
+    """Steps replace the mappings and tuples here rather than change them: they are shared."""
+
+    method: bytes
+    host: str
+    """In lower case, without a port."""
+    path: Path
+    original_path: Path
+    query: bytes
+    """As sent, with its `?`; empty if there was none."""
+    headers: bytes
+    """The block that goes to the backend."""
+    received_headers: bytes
+    """The block as the client sent it, with the headers that policies own still in it."""
+    client_ip: str
+    scheme: str
+    id: bytes
+    started: float
+    """On the `time.monotonic` clock."""
+
+    client_cert: Mapping[str, Any] = _NOTHING
+    claims: Mapping[str, Any] = _NOTHING
+    vars: Mapping[str, Any] = _NOTHING
+    gates: Mapping[str, bool] = _NOTHING
+    """What each policy's `when` came to."""
+    platform_names: frozenset[str | bytes] = frozenset()
+    """The vars (text) and request headers (bytes) that tenants' steps must leave alone."""
+    store_waited: float = 0.0
+    """Seconds spent waiting for the limiter's store so far."""
+    refused_by: str | None = None
+
+    status: int = 0
+    """Zero until there is a response; 499 if the client left first."""
+    response_headers: bytes = b""
+    added_response_headers: bytes = b""
+    """A block that steps want on the response, whoever gives it."""
+    response_length: int | None = None
+    """The length of the response's body, if its head says."""
+    body_filter: BodyFilter | None = None
+    log_fields: Mapping[str, Any] | None = None
+    finishers: tuple[Callable[["Request"], None], ...] = ()
+    """Each is called once when the request is over, however it ended."""
+
+    @property
+    def method_name(self) -> str:
+        return self.method.decode()
+
+    @property
+    def header_map(self) -> dict[str, str]:
+        return fields.as_map(self.headers)
+
+    @property
+    def response_header_map(self) -> dict[str, str]:
+        return fields.as_map(self.response_headers)
+
+    @property
+    def query_map(self) -> dict[str, str]:
+        """The first value of each argument."""
+        text = self.query[1:].decode(errors="backslashreplace")
+        return dict(reversed(parse_qsl(text, keep_blank_values=True, errors="backslashreplace")))
+
+    @property
+    def cookie_map(self) -> dict[str, str]:
+        """The first value of each cookie."""
+        text = b";".join(_cookie_headers(self.headers)).decode(errors="backslashreplace")
+        cookies = (cookie.partition("=") for cookie in reversed(text.split(";")))
+        return {name.strip(): value.strip() for name, equals, value in cookies if equals}

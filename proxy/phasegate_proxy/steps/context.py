@@ -1,0 +1,33 @@
+"""What a step is, and what it is given when it is built."""
+
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
+
+from phasegate_core.spec.fields import Phase, Secrets
+from phasegate_proxy.limiter import Limiter
+from phasegate_proxy.request import Reply, Request
+
+Outcome = Reply | Awaitable[Reply | None] | None
+"""None to go on, a reply to end the request, or a future or coroutine if the step must wait.
+
+What a step waits on is cancelled if the client leaves, so it must be that request's own.
+"""
+
+Action = Callable[[Request], Outcome]
+
+
+class Services(Struct, frozen=True):
+    """What a worker lends to all of its steps."""
+
+    limiter: Limiter
+    wall_clock: Callable[[], float]
+
+
+class StepContext(Struct, frozen=True):
+    id: str
+    """Unique, and stable across edits: the name for whatever the step counts."""
+    phase: Phase
+    platform: bool
+    secrets: Secrets
+    services: Services
