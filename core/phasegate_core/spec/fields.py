@@ -120,7 +120,19 @@ Name = Annotated[str, Meta(min_length=1, max_length=253)]
 Status = Annotated[int, Meta(ge=200, le=599)]
 
 
-class SecretKeyRef(Spec, frozen=True, kw_only=True):
+class DataRef(Spec, frozen=True, kw_only=True):
+    """Names data in the policy's namespace. The renderer finds it and ships it with the policy."""
+
+    source: ClassVar[Literal["Secret", "ConfigMap"]] = "Secret"
+
+    name: Name
+
+    def pick(self, data: Mapping[str, bytes]) -> Secrets:
+        """The entries of `Policy.secrets` that come from `data`. `KeyError` names a missing one."""
+        raise NotImplementedError
+
+
+class SecretKeyRef(DataRef, frozen=True, kw_only=True):
     """One value of a Secret in the policy's namespace."""
 
     name: Annotated[Name, doc("The Secret's name.")]
@@ -130,9 +142,12 @@ class SecretKeyRef(Spec, frozen=True, kw_only=True):
     def id(self) -> str:
         return f"{self.name}/{self.key}"
 
+    def pick(self, data: Mapping[str, bytes]) -> Secrets:
+        return {self.id: data[self.key]}
+
 
 class ServiceRef(Spec, frozen=True, kw_only=True):
     """One port of a Service in the policy's namespace."""
 
     name: Annotated[Name, doc("The Service's name.")]
-    port: Annotated[int | str, doc("The port's number or name.")]
+    port: Annotated[Annotated[int, Meta(ge=1, le=65535)] | str, doc("The port's number or name.")]

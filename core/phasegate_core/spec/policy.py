@@ -190,6 +190,10 @@ class PolicySpec(Spec, frozen=True, kw_only=True):
             yield "targetRefs", "cannot mix Ingress and IngressClass targets"
         if self.when and self.tls:
             yield "tls", "is settled before there is a request, so it cannot depend on `when`"
+        if self.tls and (self.tls.client_certificate or self.tls.passthrough):
+            for index, target in enumerate(self.target_refs):
+                if target.path:
+                    yield f"targetRefs[{index}].path", "`tls` here applies to a whole host"
         for phase in STEP_TYPES:
             names = [step.name for step in self.steps(phase)]
             for index, name in enumerate(names):
