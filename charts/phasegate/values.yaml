@@ -1,0 +1,133 @@
+# Prefix of every object's name. By default it follows the release's name.
+fullnameOverride: ""
+
+image:
+  # `make release` publishes a chart in which this names your registry.
+  repository: localhost/phasegate
+  # By default, the chart's appVersion.
+  tag: ""
+  # Wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+crds:
+  # Installs and upgrades the GatewayPolicy CRD. It is never deleted.
+  install: true
+
+ingressClass:
+  create: true
+  name: phasegate
+  # Also serve Ingresses that name no class.
+  default: false
+
+# Confines the operator, and its rights, to these namespaces and its own. Empty means all.
+watchNamespaces: []
+
+webhook:
+  enabled: true
+
+networkPolicy:
+  enabled: true
+  # NetworkPolicy peers that may reach the metrics ports. Empty means the whole cluster.
+  metricsFrom: []
+
+# For every pod. Where the platform assigns user ids, set the three ids to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+
+proxy:
+  # Deployment or DaemonSet.
+  kind: Deployment
+  replicas: 2
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 10
+    # Per cent of the CPU request.
+    targetCPUUtilization: 80
+  # By default, one for each CPU of the limit or, without a limit, of the request.
+  workers: null
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {cpu: 2, memory: 1Gi}
+  service:
+    type: LoadBalancer
+    # Local keeps the client's address; Cluster replaces it with a node's.
+    externalTrafficPolicy: Local
+    ports: {http: 80, https: 443}
+    nodePorts: {}
+    annotations: {}
+    externalIPs: []
+    loadBalancerClass: ""
+    loadBalancerSourceRanges: []
+    ipFamilyPolicy: PreferDualStack
+  # Ports on each proxy's node, such as {http: 80, https: 443}.
+  hostPorts: {}
+  # Load balancers whose forwarded headers are believed.
+  trustedProxies: []
+  proxyProtocol: false
+  accessLog: true
+  # A stopping proxy keeps accepting for the delay, so that load balancers can take it out of
+  # rotation. Requests in flight then have the timeout to finish.
+  drainDelaySeconds: 15
+  drainTimeoutSeconds: 60
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  # Replaces the default, which prefers different nodes and zones.
+  topologySpreadConstraints: []
+
+operator:
+  replicas: 2
+  # Written into Ingress status in place of the proxy Service's addresses.
+  publishAddresses: []
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  extraArgs: []
+  extraEnv: []
+  podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+
+redis:
+  external:
+    # redis:// or rediss://, a single server or any node of a cluster. Replaces the bundled one.
+    url: ""
+    passwordSecret: {name: "", key: password}
+  image:
+    repository: docker.io/library/redis
+    tag: "8.8.0"
+    digest: ""
+    pullPolicy: IfNotPresent
+  # Changing either number replaces the cluster, and counters start again.
+  shards: 3
+  # With none, a shard's counters start again when its pod does.
+  replicasPerShard: 0
+  # Counters may fill 60% of the memory limit.
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
