@@ -5,7 +5,6 @@
 
 import asyncio
 import fcntl
-import functools
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -41,26 +40,29 @@ PACKAGE_OF = {
 }
 
 
-@functools.cache
 def tool(program: str) -> Path:
-    """The path of a pinned program. Concurrent callers wait for a single download."""
-    package = PACKAGE_OF[program]
-    prefix = TOOLS / package.replace("=", "-")
-    complete = prefix / ".complete"
+    """The path of a pinned program."""
+    return prefix(PACKAGE_OF[program]) / "bin" / program
+
+
+def prefix(package: str) -> Path:
+    """Where `NAME=VERSION` is installed. Concurrent callers wait for a single download."""
+    folder = TOOLS / package.replace("=", "-")
+    complete = folder / ".complete"
     if not complete.exists():
         TOOLS.mkdir(exist_ok=True)
         with (TOOLS / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
-                shutil.rmtree(prefix, ignore_errors=True)
+                shutil.rmtree(folder, ignore_errors=True)
                 # In a thread, because the caller may be inside a running event loop.
                 with ThreadPoolExecutor(1) as thread:
-                    thread.submit(asyncio.run, _install(package, prefix)).result()
+                    thread.submit(asyncio.run, _install(package, folder)).result()
                 complete.touch()
-    return prefix / "bin" / program
+    return folder
 
 
-async def _install(package: str, prefix: Path) -> None:
+async def _install(package: str, folder: Path) -> None:
     print(f"Fetching {package} from conda-forge", file=sys.stderr)
     cache = TOOLS / "cache"
     records = await rattler.solve(
@@ -69,7 +71,7 @@ async def _install(package: str, prefix: Path) -> None:
         gateway=rattler.Gateway(cache_dir=cache / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False)
+    await rattler.install(records, folder, cache_dir=cache / "packages", show_progress=False)
 
 
 if __name__ == "__main__":

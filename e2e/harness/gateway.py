@@ -1,0 +1,126 @@
+"""A Phasegate proxy as a child process, and a client for it."""
+
+import json
+import socket
+import ssl
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from e2e.harness import manifests
+from e2e.harness.credentials import trusting_context
+from e2e.harness.manifests import HOST, Manifests
+from e2e.harness.processes import PHASEGATE, Process, free_port, wait_until
+from e2e.harness.wire import PATIENCE, Message, Wire
+
+_REVISION_HOST = "revision.harness.test"
+
+
+class Proxy:
+    """Starts `phasegate ARGUMENTS...` on free loopback ports."""
+
+    def __init__(
+        self,
+        folder: Path,
+        *arguments: object,
+        workers: int = 1,
+        env: Mapping[str, str] | None = None,
+        program: Sequence[object] = PHASEGATE,
+    ) -> None:
+        self.folder, self.workers = folder, workers
+        self.http_port, self.https_port, self.admin_port = free_port(), free_port(), free_port()
+        self.url = f"http://127.0.0.1:{self.http_port}"
+        self._access_log = folder / "access.log"
+        defaults = {
+            "--http": f"127.0.0.1:{self.http_port}",
+            "--https": f"127.0.0.1:{self.https_port}",
+            "--admin": f"127.0.0.1:{self.admin_port}",
+            "--workers": workers,
+            "--access-log": self._access_log,
+        }
+        options = [f"{name}={value}" for name, value in defaults.items() if name not in arguments]
+        self.process = Process(
+            [*program, *arguments, *options], folder / "phasegate.log", env=env, cwd=folder
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.stop()
+
+    def admin(self, path: str) -> Message:
+        with Wire(socket.create_connection(("127.0.0.1", self.admin_port), PATIENCE)) as wire:
+            return wire.request(path, "localhost")
+
+    def wait_ready(self) -> Self:
+        self.process.wait_until(lambda: self.admin("/readyz").status == 200, "readiness")
+        return self
+
+    def connect(self) -> Wire:
+        return Wire(socket.create_connection(("127.0.0.1", self.http_port), PATIENCE))
+
+    def connect_tls(
+        self, name: str | None = HOST, context: ssl.SSLContext | None = None, **options: Any
+    ) -> Wire:
+        """Without a `context`, any certificate is accepted."""
+        sock = socket.create_connection(("127.0.0.1", self.https_port), PATIENCE)
+        context = context or trusting_context()
+        return Wire(context.wrap_socket(sock, server_hostname=name, **options))
+
+    def request(self, target: str = "/", host: str = HOST, **options: Any) -> Message:
+        """One request on a new connection. Takes `method`, `headers` and `body`."""
+        with self.connect() as wire:
+            return wire.request(target, host, **options)
+
+    def access_log(self) -> list[dict[str, Any]]:
+        *lines, _unfinished = self._access_log.read_text().split("\n")
+        return [json.loads(line) for line in lines if _REVISION_HOST not in line]
+
+    def logged(self, text: str) -> dict[str, Any]:
+        """The latest access log entry that holds `text`, once there is one."""
+        return wait_until(
+            lambda: [entry for entry in self.access_log() if text in json.dumps(entry)],
+            f"{text} in the access log",
+        )[-1]
+
+
+class Gateway(Proxy):
+    """`phasegate run` on one file of manifests."""
+
+    def __init__(
+        self, folder: Path, *objects: Manifests, arguments: Sequence[object] = (), **options: Any
+    ) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.file = folder / "manifests" / "all.yaml"
+        self.file.parent.mkdir(exist_ok=True)
+        self._revision = 0
+        self.write(*objects)
+        super().__init__(folder, "run", self.file, *arguments, **options)
+
+    def write(self, *objects: Manifests) -> None:
+        """Replace all manifests, without waiting."""
+        self._revision += 1
+        marker = [
+            manifests.ingress("app", _REVISION_HOST, namespace="harness"),
+            manifests.service("web", namespace="harness"),
+            manifests.policy(
+                namespace="harness", content={"respond": {"body": str(self._revision)}}
+            ),
+        ]
+        draft = self.file.parent.with_name("draft")
+        draft.write_text(manifests.to_yaml(objects, marker))
+        draft.replace(self.file)
+
+    def apply(self, *objects: Manifests) -> None:
+        """Replace all manifests, and wait until a marker written with them is being served."""
+        self.write(*objects)
+        # New connections land on workers at random, so ask often enough to meet them all.
+        probes = 1 if self.workers == 1 else 16 * self.workers
+        self.process.wait_until(
+            lambda: all(
+                self.request("/", _REVISION_HOST).body == b"%d" % self._revision
+                for _ in range(probes)
+            ),
+            "the new manifests to take effect",
+        )
