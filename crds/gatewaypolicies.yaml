@@ -399,17 +399,58 @@ spec:
                       - per
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
+                        key:
+                          description: Each value has its own counter. Requests with no value share one. Default client.ip.
+                          type: string
+                        ipv6Prefix:
+                          description: In `key`, an IPv6 `client.ip` is cut to this many bits. Default 64.
+                          type: integer
+                          format: int64
+                          minimum: 1
+                          maximum: 128
+                        scope:
+                          description: Whether all proxies count together, or each alone. Default cluster.
+                          type: string
+                          enum:
+                          - cluster
+                          - pod
+                        onStoreFailure:
+                          description: 'While Redis does not answer: hold each proxy to its share, admit all, or refuse all. Default local.'
+                          type: string
+                          enum:
+                          - allow
+                          - deny
+                          - local
+                        status:
+                          description: The status of a refusal. Default 429.
+                          type: integer
+                          format: int64
+                          minimum: 400
+                          maximum: 599
+                        dryRun:
+                          description: Counts and reports, but never refuses or delays. Default false.
+                          type: boolean
                         requests:
-                          description: The allowance.
+                          description: The allowance, or an expression that gives it.
+                          x-kubernetes-int-or-string: true
+                        defaultRequests:
+                          description: The allowance when the expression in `requests` gives no number. Default 0.
                           type: integer
                           format: int64
                           minimum: 0
+                          maximum: 2000000000
                         per:
-                          description: The window.
+                          description: The window, from 1s to 30d.
                           type: string
-                        key:
-                          description: Each value has its own counter. Default client.ip.
+                        cost:
+                          description: How many requests this one counts as. An expression that gives no such number means 1. Default 1.
+                          x-kubernetes-int-or-string: true
+                        countWhen:
+                          description: A request stops counting if this is false once it is over. It sees `response`.
                           type: string
+                        responseHeaders:
+                          description: Adds X-RateLimit-Limit, -Remaining and -Reset to responses. Default true.
+                          type: boolean
                     throttle:
                       description: Paces requests to `rate` per `per`, queues up to `burst` and refuses the rest.
                       type: object
@@ -417,22 +458,58 @@ spec:
                       - rate
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
+                        key:
+                          description: Each value has its own counter. Requests with no value share one. Default client.ip.
+                          type: string
+                        ipv6Prefix:
+                          description: In `key`, an IPv6 `client.ip` is cut to this many bits. Default 64.
+                          type: integer
+                          format: int64
+                          minimum: 1
+                          maximum: 128
+                        scope:
+                          description: Whether all proxies count together, or each alone. Default cluster.
+                          type: string
+                          enum:
+                          - cluster
+                          - pod
+                        onStoreFailure:
+                          description: 'While Redis does not answer: hold each proxy to its share, admit all, or refuse all. Default local.'
+                          type: string
+                          enum:
+                          - allow
+                          - deny
+                          - local
+                        status:
+                          description: The status of a refusal. Default 429.
+                          type: integer
+                          format: int64
+                          minimum: 400
+                          maximum: 599
+                        dryRun:
+                          description: Counts and reports, but never refuses or delays. Default false.
+                          type: boolean
                         rate:
                           description: Requests in each `per`.
                           type: integer
                           format: int64
                           minimum: 1
+                          maximum: 2000000000
                         per:
-                          description: The period of `rate`. Default 1s.
+                          description: The period of `rate`, up to 30d. Default 1s.
                           type: string
                         burst:
                           description: How many requests may be ahead of the pace. Default 0.
                           type: integer
                           format: int64
                           minimum: 0
-                        key:
-                          description: Each value has its own counter. Default client.ip.
-                          type: string
+                          maximum: 2000000000
+                        delay:
+                          description: If false, the burst passes at once instead of queueing. Default true.
+                          type: boolean
+                        cost:
+                          description: How many requests this one counts as. An expression that gives no such number means 1. Default 1.
+                          x-kubernetes-int-or-string: true
                     concurrencyLimit:
                       description: Admits at most `max` requests in flight.
                       type: object
@@ -440,14 +517,43 @@ spec:
                       - max
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
+                        key:
+                          description: Each value has its own counter. Requests with no value share one. Default client.ip.
+                          type: string
+                        ipv6Prefix:
+                          description: In `key`, an IPv6 `client.ip` is cut to this many bits. Default 64.
+                          type: integer
+                          format: int64
+                          minimum: 1
+                          maximum: 128
+                        scope:
+                          description: Whether all proxies count together, or each alone. Default cluster.
+                          type: string
+                          enum:
+                          - cluster
+                          - pod
+                        onStoreFailure:
+                          description: 'While Redis does not answer: hold each proxy to its share, admit all, or refuse all. Default local.'
+                          type: string
+                          enum:
+                          - allow
+                          - deny
+                          - local
+                        status:
+                          description: The status of a refusal. Default 429.
+                          type: integer
+                          format: int64
+                          minimum: 400
+                          maximum: 599
+                        dryRun:
+                          description: Counts and reports, but never refuses or delays. Default false.
+                          type: boolean
                         max:
                           description: Requests in flight.
                           type: integer
                           format: int64
                           minimum: 1
-                        key:
-                          description: Each value has its own counter. Default client.ip.
-                          type: string
+                          maximum: 2000000000
               content:
                 description: What answers the request. By default, the Ingress backend.
                 type: object
@@ -612,7 +718,7 @@ spec:
                             description: Count 5xx responses as failures too. Default false.
                             type: boolean
                       circuitBreaker:
-                        description: Answers 503 at once while the whole backend fails or is saturated. Each worker has its own.
+                        description: Answers 503 at once while the whole backend fails or is saturated. It is per worker.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         properties:

@@ -163,6 +163,11 @@ class SharedHost(Spec, frozen=True, kw_only=True):
     owner: Annotated[Name, doc("The namespace that has its certificate and all other paths.")]
     paths: Annotated[dict[str, Name], doc("Path prefixes, and the namespace of each.")] = {}
 
+    def problems(self) -> Iterator[tuple[str, str]]:
+        for path in self.paths:
+            if not path.startswith("/") or "#" in path or "%00" in path:
+                yield "paths", f"{path!r} is not a path prefix such as /billing"
+
 
 class PolicySpec(Spec, frozen=True, kw_only=True):
     """The steps to run, and the locations to run them on."""

@@ -10,13 +10,16 @@ from msgspec import NODEFAULT, Struct
 
 from phasegate_core.spec.fields import Phase
 
+Check = Callable[[str, Phase], object]
+
 
 class Shape(Struct, frozen=True):
     """A type with its annotations unwrapped. None is left out, as a null means an absent field."""
 
     types: tuple[info.Type, ...]
-    description: str = ""
-    checks: tuple[Callable[[str, Phase], object], ...] = ()
+    checks: tuple[tuple[Check, ...], ...]
+    """Those of each of `types`."""
+    description: str
 
 
 class Field(Struct, frozen=True):
@@ -30,16 +33,16 @@ def shape_of(kind: info.Type) -> Shape:
     if isinstance(kind, info.Metadata):
         inner = shape_of(kind.type)
         description = (kind.extra_json_schema or {}).get("description", inner.description)
-        checks = (kind.extra["check"],) if kind.extra else ()
-        return Shape(inner.types, description, inner.checks + checks)
+        added = (kind.extra["check"],) if kind.extra else ()
+        return Shape(inner.types, tuple(checks + added for checks in inner.checks), description)
     if isinstance(kind, info.UnionType):
         shapes = [shape_of(each) for each in kind.types if not isinstance(each, info.NoneType)]
         return Shape(
             tuple(each for shape in shapes for each in shape.types),
+            tuple(checks for shape in shapes for checks in shape.checks),
             shapes[0].description,
-            tuple(check for shape in shapes for check in shape.checks),
         )
-    return Shape((kind,), describe(kind.cls) if isinstance(kind, info.StructType) else "")
+    return Shape((kind,), ((),), describe(kind.cls) if isinstance(kind, info.StructType) else "")
 
 
 def describe(cls: type) -> str:

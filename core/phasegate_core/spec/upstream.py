@@ -81,7 +81,7 @@ class Ejection(Spec, frozen=True, kw_only=True):
 
 
 class CircuitBreaker(Spec, frozen=True, kw_only=True):
-    """Answers 503 at once while the whole backend fails or is saturated. Each worker has its own."""
+    """Answers 503 at once while the whole backend fails or is saturated. It is per worker."""
 
     failures: Annotated[Count, doc("Failures and 5xx responses in a row that open it.")] = 5
     open_for: Annotated[Duration, doc("The wait before one trial request is let through.")] = "10s"

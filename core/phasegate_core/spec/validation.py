@@ -8,14 +8,14 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from difflib import get_close_matches
-from functools import cache
-from typing import Any, Generic, TypeVar
+from functools import cache, partial
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec.inspect as info
 
 from phasegate_core.spec.fields import DataRef, Phase, Secrets, Spec
 from phasegate_core.spec.policy import STEP_TYPES
-from phasegate_core.spec.shapes import Shape, fields_of, shape_of
+from phasegate_core.spec.shapes import Check, Shape, fields_of, shape_of
 
 T = TypeVar("T")
 P = TypeVar("P", bound=Spec)
@@ -34,7 +34,7 @@ class Reading(Generic[T]):
         self.parts: list[tuple[str, Spec]] = []
         """Every part that was read, with its path. A part follows the parts inside it."""
         self.phase: Phase = "rewrite"
-        self.value: T | None = _struct_reader(cls)(data, path, self)
+        self.value: T | None = _struct_reader(cast(type, cls))(data, path, self)
         """After a mistake, what is left once the faulty fields are dropped."""
 
     def refuse(self, path: str, message: str) -> None:
@@ -47,8 +47,7 @@ class Reading(Generic[T]):
         """Why `secrets`, which holds what every `DataRef` picked, cannot be used."""
         if self.find(DataRef):
             for path, part in self.parts:
-                for field, message in part.secret_problems(secrets):
-                    yield join(path, field), message
+                yield from _mistakes(path, partial(part.secret_problems, secrets))
 
 
 def join(path: str, field: str) -> str:
@@ -68,27 +67,46 @@ Reader = Callable[[Any, str, Reading[Any]], Any]
 
 def _reader(shape: Shape) -> Reader:
     readers: dict[type, Reader] = {}
-    for kind in shape.types:
+    for kind, checks in zip(shape.types, shape.checks, strict=True):
         accepted, reader = _type_reader(kind)
-        readers |= dict.fromkeys(accepted, reader)
+        readers |= dict.fromkeys(accepted, _checked(reader, checks) if checks else reader)
     expected = " or ".join(_NAMES[t] for t in readers if t is not int or float not in readers)
-    checks = shape.checks
 
     def read(data: Any, path: str, reading: Reading[Any]) -> Any:
         reader = readers.get(type(data))
         if reader is None:
             hint = "; put it in quotes" if str in readers and type(data) in _SCALARS else ""
             return reading.refuse(path, f"must be {expected}, not {_show(data)}{hint}")
+        return reader(data, path, reading)
+
+    return read
+
+
+def _checked(reader: Reader, checks: tuple[Check, ...]) -> Reader:
+    def read(data: Any, path: str, reading: Reading[Any]) -> Any:
         value = reader(data, path, reading)
-        if checks and value is not None:
-            try:
-                for check in checks:
-                    check(value, reading.phase)
-            except ValueError as error:
-                return reading.refuse(path, str(error))
+        try:
+            for check in checks if value is not None else ():
+                check(value, reading.phase)
+        except Exception as error:
+            return reading.refuse(path, _explain(error))
         return value
 
     return read
+
+
+def _mistakes(path: str, find: Callable[[], Iterable[tuple[str, str]]]) -> list[tuple[str, str]]:
+    try:
+        return [(join(path, field), message) for field, message in find()]
+    except Exception as error:
+        return [(path, _explain(error))]
+
+
+def _explain(error: Exception) -> str:
+    """A check that fails in a way nobody foresaw must still stop only its own object."""
+    if isinstance(error, ValueError):
+        return str(error)
+    return f"could not be checked ({type(error).__name__})"
 
 
 _SCALARS = (bool, int, float)
@@ -172,8 +190,8 @@ def _struct_reader(cls: type) -> Reader:
         part = cls(**values)
         if isinstance(part, Spec):
             reading.parts.append((path, part))
-            for field, message in part.problems() if whole else ():
-                reading.refuse(join(path, field), message)
+            if whole:
+                reading.mistakes += _mistakes(path, part.problems)
         return part
 
     return read

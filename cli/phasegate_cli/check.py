@@ -1,0 +1,80 @@
+"""`phasegate check`: find the mistakes in manifests."""
+
+import gc
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from phasegate_operator.files import Finding, Library, Loaded
+
+Paths = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="PATH...",
+        readable=False,
+        help="YAML or JSON files, folders of them, or - for standard input.",
+    ),
+]
+IngressClass = Annotated[
+    str | None, typer.Option(help="Read only the Ingresses of this class. By default, all.")
+]
+Namespace = Annotated[
+    str, typer.Option(help="The controller's own namespace, where platform policies live.")
+]
+
+
+def check(
+    paths: Paths, ingress_class: IngressClass = None, namespace: Namespace = "phasegate"
+) -> None:
+    """Check manifests. Exits 1 on any error; a reference to an absent object is a warning."""
+    library, loaded = load(paths, ingress_class, namespace)
+    findings = loaded.unreadable + loaded.findings
+    show(findings, to_stderr=False)
+    kinds = Counter(key.kind for key in library.objects)
+    severities = Counter(finding.severity for finding in findings)
+    typer.echo(
+        f"Checked {_count(kinds['Ingress'], 'Ingress', 'Ingresses')} and "
+        f"{_count(kinds['GatewayPolicy'], 'policy', 'policies')}: "
+        f"{_count(severities['error'], 'error', 'errors')}, "
+        f"{_count(severities['warning'], 'warning', 'warnings')}."
+    )
+    if severities["error"]:
+        raise typer.Exit(1)
+
+
+def load(
+    paths: list[Path], ingress_class: str | None, namespace: str
+) -> tuple["Library", "Loaded"]:
+    from phasegate_operator.files import Finding, Library, scan
+    from phasegate_operator.render import Settings
+
+    gc.disable()  # nearly all that is made here lives until the command ends
+    try:
+        library = Library(Settings(namespace=namespace, ingress_class=ingress_class))
+        loaded = library.load(scan(paths).files)
+    finally:
+        gc.freeze()
+        gc.enable()
+    if not library.bytes_read and not loaded.unreadable:  # as when a piped command has failed
+        names = ", ".join(map(str, paths))
+        loaded.unreadable.append(Finding(severity="error", message=f"no manifests in {names}"))
+    return library, loaded
+
+
+def show(findings: list["Finding"], *, to_stderr: bool) -> None:
+    """Errors come last, where a long list leaves them in view."""
+    lines = [
+        f"{typer.style(severity, fg=colour, bold=True)}: {finding}"
+        for severity, colour in (("warning", "yellow"), ("error", "red"))
+        for finding in findings
+        if finding.severity == severity
+    ]
+    if lines:
+        typer.echo("\n".join(lines), err=to_stderr)
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"

@@ -1,0 +1,92 @@
+"""The configuration source of `phasegate run`: files, read again whenever they change."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from phasegate_core.snapshot import Update
+from phasegate_operator.files.library import Finding, Library, Loaded
+from phasegate_operator.files.scanning import Stamp, scan
+from phasegate_operator.files.syntax import ManifestError
+from phasegate_operator.render import Settings
+
+_QUIET = 0.1
+"""Seconds for which files must stay unchanged, so that none is read half written."""
+_QUIET_AFTER_LOSS = 0.5
+"""The same when a file is gone: an editor may be about to put it back."""
+_RESCAN_MS = 1000
+"""Events miss a link's distant target, a replaced folder and some mounts. A rescan does not."""
+
+_BACKEND = re.compile(r"((?:[^/=\s]+/)?[^/=:\s]+)=(?:\[([^]\s]+)\]|([^:/\s]+)):([0-9]{1,5})")
+
+
+def parse_backends(options: Iterable[str]) -> dict[str, tuple[tuple[str, int], ...]]:
+    """`Settings.backends` from options of the form `[NAMESPACE/]SERVICE=HOST:PORT`."""
+    backends: dict[str, tuple[tuple[str, int], ...]] = {}
+    for option in options:
+        found = _BACKEND.fullmatch(option)
+        if not found or not 0 < int(found[4]) < 65536:
+            raise ValueError(
+                f"{option!r} is not [NAMESPACE/]SERVICE=HOST:PORT, as in shop=127.0.0.1:3000"
+            )
+        endpoint = found[2] or found[3], int(found[4])
+        backends[found[1]] = tuple(dict.fromkeys((*backends.get(found[1], ()), endpoint)))
+    return backends
+
+
+class FileSource:
+    def __init__(
+        self, paths: Sequence[Path], settings: Settings, report: Callable[[Finding], None]
+    ) -> None:
+        self._paths = paths
+        self._library = Library(settings)
+        self._report = report
+        self._version = 0
+
+    async def __call__(self, apply: Callable[[Update], Awaitable[None]]) -> None:
+        """Run until cancelled. Raises `ManifestError` if a file cannot be read at the start."""
+        from watchfiles import awatch  # slow to import, and `check` has no use for it
+
+        found = await asyncio.to_thread(scan, self._paths)
+        loaded = await asyncio.to_thread(self._library.load, found.files)
+        if loaded.unreadable:  # serving the rest without its guards would be unsafe
+            raise ManifestError("\n".join(map(str, loaded.unreadable)))
+        await self._publish(loaded, apply)
+        folders = [folder for folder in found.folders if folder.is_dir()]
+        if not folders:
+            await asyncio.Future()
+        async for _ in awatch(
+            *folders,
+            watch_filter=None,
+            debounce=200,
+            rust_timeout=_RESCAN_MS,
+            yield_on_timeout=True,
+            recursive=False,
+            ignore_permission_denied=True,
+        ):
+            stamps = await self._settled()
+            if stamps != self._library.stamps:
+                await self._publish(await asyncio.to_thread(self._library.load, stamps), apply)
+
+    async def _settled(self) -> Mapping[Path, Stamp]:
+        before = self._library.stamps
+        while (stamps := (await asyncio.to_thread(scan, self._paths)).files) != before:
+            lost = any(not isinstance(stamps.get(path), tuple) for path in self._library.stamps)
+            await asyncio.sleep(_QUIET_AFTER_LOSS if lost else _QUIET)
+            before = stamps
+        return stamps
+
+    async def _publish(self, loaded: Loaded, apply: Callable[[Update], Awaitable[None]]) -> None:
+        if not loaded.update.is_empty():
+            self._version += 1
+            await apply(replace(loaded.update, version=self._version))
+        for finding in loaded.unreadable + loaded.findings:
+            self._report(finding)
+        for key, backend in loaded.update.backends.items():
+            if backend and not backend.endpoints:
+                service = key.rpartition(":")[0]
+                message = f"has no ready endpoint; give one with --backend {service}=HOST:PORT"
+                self._report(Finding(severity="warning", object=f"Service {key}", message=message))

@@ -1,0 +1,178 @@
+"""Reads a GatewayPolicy and resolves what it refers to."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from phasegate_core import snapshot
+from phasegate_core.spec.fields import PHASES, DataRef, ServiceRef
+from phasegate_core.spec.policy import AccessStep, PolicySpec, ResponseStep, SharedHost
+from phasegate_core.spec.shapes import fields_of
+from phasegate_core.spec.validation import Reading
+from phasegate_operator.render.interface import ObjectKey, Problem
+from phasegate_operator.render.objects import invalid
+from phasegate_operator.render.routes import ServicePort
+from phasegate_operator.render.step_ids import identified_steps
+from phasegate_operator.render.targets import Target, read_targets
+
+Data = Mapping[ObjectKey, Mapping[str, bytes]]
+
+_HARMLESS_FIELDS = frozenset(("targetRefs", "priority", "when", "response", "log", "sharedHosts"))
+
+
+class Binding(Struct, frozen=True, kw_only=True):
+    """All that a policy does to locations and hosts. Edits that leave it equal touch neither."""
+
+    key: ObjectKey
+    platform: bool
+    targets: tuple[Target, ...]
+    priority: int = 0
+    usable: bool = True
+    guards: bool = False
+    """Whether its locations must close if it cannot be applied to them."""
+    has_content: bool = False
+    redirect: bool | None = None
+    authority: snapshot.ClientAuthority | None = None
+    passthrough: bool = False
+    allow_passthrough: bool = False
+    shared_hosts: tuple[SharedHost, ...] = ()
+
+    @property
+    def running_order(self) -> tuple[bool, int, str]:
+        return not self.platform, self.priority, self.key.name
+
+
+class Resolved(Struct, frozen=True, kw_only=True):
+    binding: Binding
+    entry: snapshot.Policy | None = None
+    problems: tuple[Problem, ...] = ()
+    backends: tuple[tuple[str, ServicePort], ...] = ()
+
+
+class Revision:
+    """One version of a policy's spec. `problems` are those found outside the spec."""
+
+    def __init__(
+        self, key: ObjectKey, data: object, problems: list[Problem], own_namespace: str
+    ) -> None:
+        self.key = key
+        self._reading = Reading(PolicySpec, {} if data is None else data, "spec")
+        self._spec = self._reading.value
+        self._vital = bool(problems) or _could_refuse(data)
+        self._targets = read_targets(data)
+        self.platform = key.namespace == own_namespace and any(
+            target.kind == "IngressClass" for target in self._targets
+        )
+        self._problems = problems + invalid(self._reading.mistakes)
+        if self._spec and not self._problems:
+            self._problems += invalid(self._misplaced(self._spec, own_namespace))
+        self._refs = [
+            (field, ref, ObjectKey(ref.source, key.namespace, ref.name))
+            for field, ref in ([] if self._problems else self._reading.find(DataRef))
+        ]
+
+    def wanted(self) -> list[ObjectKey]:
+        return [source for _, _, source in self._refs]
+
+    def as_data(self) -> dict[str, Any]:
+        return msgspec.json.decode(msgspec.json.encode(self._spec), type=dict[str, Any])
+
+    def resolve(self, data: Data) -> Resolved:
+        secrets, problems = self._secrets(data)
+        problems += self._problems
+        spec, key = self._spec, self.key
+        if problems or spec is None:
+            binding = Binding(
+                key=key,
+                platform=self.platform,
+                targets=self._targets,
+                usable=False,
+                guards=self._vital,
+            )
+            return Resolved(binding=binding, problems=tuple(problems))
+        entry = snapshot.Policy(
+            namespace=key.namespace,
+            platform=self.platform,
+            when=spec.when,
+            steps=tuple(identified_steps(key.id, spec)),
+            secrets=secrets,
+        )
+        backends = tuple(
+            (field, ServicePort(key.namespace, ref.name, _port(ref.port)))
+            for field, ref in self._reading.find(ServiceRef)
+        )
+        return Resolved(binding=self._binding(spec, secrets), entry=entry, backends=backends)
+
+    def _secrets(self, data: Data) -> tuple[dict[str, bytes], list[Problem]]:
+        secrets: dict[str, bytes] = {}
+        problems = []
+        for field, ref, source in self._refs:
+            if source not in data:
+                problems.append(Problem("warning", "RefNotFound", field, f"{source} was not found"))
+                continue
+            try:
+                secrets |= ref.pick(data[source])
+            except KeyError as error:
+                held = ", ".join(sorted(data[source])[:10]) or "none"
+                message = f"{source} has no key {error}; its keys: {held}"
+                problems.append(Problem("error", "InvalidRef", field, message))
+        if self._refs and not problems:
+            mistakes = self._reading.secret_mistakes(secrets)
+            problems += [Problem("error", "InvalidRef", *mistake) for mistake in mistakes]
+        return secrets, problems
+
+    def _binding(self, spec: PolicySpec, secrets: Mapping[str, bytes]) -> Binding:
+        tls, authority = spec.tls, None
+        if check := tls and tls.client_certificate:
+            pem = secrets[check.ca_secret_ref.id]
+            authority = snapshot.ClientAuthority(certificates=pem, optional=check.optional)
+        steps = (step for phase in PHASES for step in spec.steps(phase))
+        return Binding(
+            key=self.key,
+            platform=self.platform,
+            targets=self._targets,
+            priority=spec.priority,
+            guards=bool(authority) or any(step.is_guard for step in steps),
+            has_content=spec.content is not None,
+            redirect=tls.redirect if tls else None,
+            authority=authority,
+            passthrough=bool(tls and tls.passthrough),
+            allow_passthrough=bool(tls and tls.allow_passthrough),
+            shared_hosts=tuple(spec.shared_hosts),
+        )
+
+    def _misplaced(self, spec: PolicySpec, own_namespace: str) -> Iterator[tuple[str, str]]:
+        """Fields that only the platform, or only a tenant, may use."""
+        if self.platform:
+            if spec.tls and spec.tls.passthrough:
+                yield "spec.tls.passthrough", "needs an Ingress target; use `allowPassthrough` here"
+            return
+        only = f"is only for a policy in namespace {own_namespace} that targets an IngressClass"
+        if spec.target_refs[0].kind == "IngressClass":
+            yield "spec.targetRefs", f"only namespace {own_namespace} may target an IngressClass"
+        if spec.shared_hosts:
+            yield "spec.sharedHosts", only
+        if spec.tls and spec.tls.allow_passthrough:
+            yield "spec.tls.allowPassthrough", only
+
+
+def _port(port: int | str) -> int | str:
+    """A port's name always holds a letter, so digits in quotes are its number."""
+    number = isinstance(port, str) and port.isdecimal() and len(port) <= 5
+    return int(port) if number and 0 < int(port) < 65536 else port
+
+
+def _could_refuse(data: object) -> bool:
+    """Whether serving without this spec, however faulty, could let through what it would not."""
+    if not isinstance(data, Mapping):
+        return True
+    if any(value and name not in _HARMLESS_FIELDS for name, value in data.items()):
+        return True
+    guard_kinds = fields_of(AccessStep).keys() - fields_of(ResponseStep).keys()
+    return any(
+        isinstance(step, Mapping) and not guard_kinds.isdisjoint(step)
+        for steps in (data.get("response"), data.get("log"))
+        for step in (steps if isinstance(steps, list) else [steps])
+    )
