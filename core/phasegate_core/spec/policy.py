@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
-from msgspec.structs import fields
 
 from phasegate_core.spec.fields import Condition, Expression, Name, Phase, Spec, doc
 from phasegate_core.spec.limits import ConcurrencyLimit, RateLimit, Throttle
@@ -38,10 +37,11 @@ class Step(Spec, frozen=True, kw_only=True):
 
     def _kinds(self) -> dict[str, Any]:
         """Every kind that this phase accepts, with its settings or None."""
+        names = zip(self.__struct_encode_fields__, self.__struct_fields__, strict=True)
         return {
-            field.encode_name: getattr(self, field.name)
-            for field in fields(self)
-            if field.name not in Step.__struct_fields__
+            kind: getattr(self, attribute)
+            for kind, attribute in names
+            if attribute not in Step.__struct_fields__
         }
 
     @property

@@ -86,8 +86,8 @@ class Backends:
             self._stale.add(port)
 
     def problem(self, field: str, port: ServicePort) -> Problem | None:
-        missing = self._missing.get(port)
-        return Problem("warning", "RefNotFound", field, missing) if missing else None
+        found = self._missing.get(port) if port in self._uses else self._resolve(port)
+        return Problem("warning", "RefNotFound", field, found) if isinstance(found, str) else None
 
     def refresh(self, restate: set[ObjectKey]) -> dict[str, Backend | None]:
         """The entries that may have changed. Users whose problems changed join `restate`."""

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Status
 from phasegate_operator.render.links import Links, store
-from phasegate_operator.render.objects import read_envelope
-from phasegate_operator.render.policies import Binding, Data, Resolved, Revision
+from phasegate_operator.render.objects import Data, read_envelope
+from phasegate_operator.render.policies import Binding, Resolved, Revision
 from phasegate_operator.render.targets import Hook
 
 _LAST_GOOD = Problem(
@@ -59,17 +59,14 @@ class Catalogue:
         self._hooks.link(key, hooks_of_binding(binding))
         return wanted
 
-    def candidates(self, hooks: tuple[Hook, ...]) -> Iterator[Binding]:
+    def candidates(self, hooks: list[Hook]) -> Iterator[Binding]:
         keys = {key for hook in hooks for key in self._hooks.users(hook)}
         return (self.in_force[key].binding for key in keys)
 
     def status(self, key: ObjectKey) -> Status:
         resolved = self.in_force[key]
-        return replace(
-            self._revisions[key][1],
-            problems=resolved.problems,
-            applied=resolved.entry is not None and _LAST_GOOD not in resolved.problems,
-        )
+        applied = resolved.entry is not None and _LAST_GOOD not in resolved.problems
+        return replace(self._revisions[key][1], applied=applied)
 
 
 def hooks_of_binding(binding: Binding | None) -> list[Hook]:

@@ -7,20 +7,22 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+from msgspec.structs import replace
 
 from phasegate_core.snapshot import Certificate
 from phasegate_operator.render.interface import ObjectKey, Problem
 from phasegate_operator.render.links import Links, store
+from phasegate_operator.render.objects import Data
 
 _PEM = serialization.Encoding.PEM
 _MAX_CHAIN = 32
 
 
 class Certificates:
-    def __init__(self, data: Mapping[ObjectKey, Mapping[str, bytes]]) -> None:
+    def __init__(self, data: Data) -> None:
         self._data = data
         self._uses: Links[ObjectKey, ObjectKey] = Links()
-        self._faults: dict[ObjectKey, str] = {}
+        self._faults: dict[ObjectKey, Problem] = {}
         self._stale: set[ObjectKey] = set()
 
     def use(self, user: ObjectKey, secrets: Iterable[ObjectKey]) -> None:
@@ -33,10 +35,7 @@ class Certificates:
     def problem(self, field: str, secret: ObjectKey) -> Problem | None:
         if secret not in self._faults:
             return None
-        message = f"{secret} {self._faults[secret]}"
-        if secret in self._data:
-            return Problem("error", "InvalidRef", field, message)
-        return Problem("warning", "RefNotFound", field, message)
+        return replace(self._faults[secret], field=field)
 
     def is_usable(self, secret: ObjectKey) -> bool:
         return secret not in self._faults
@@ -45,21 +44,29 @@ class Certificates:
         """The entries that may have changed. Users whose problems changed join `affected`."""
         entries: dict[str, Certificate | None] = {}
         for secret in self._stale:
-            entries[secret.id], fault = None, None
-            if secret in self._uses:
-                try:
-                    entries[secret.id] = _load(self._data.get(secret))
-                except ValueError as error:
-                    fault = str(error)
-            if store(self._faults, secret, fault):
+            found = _find(secret, self._data) if secret in self._uses else None
+            entries[secret.id] = found if isinstance(found, Certificate) else None
+            if store(self._faults, secret, found if isinstance(found, Problem) else None):
                 affected.update(self._uses.users(secret))
         self._stale = set()
         return entries
 
 
-def _load(data: Mapping[str, bytes] | None) -> Certificate:
-    if data is None:
-        raise ValueError("was not found")
+def check_certificate(field: str, secret: ObjectKey, data: Data) -> Problem | None:
+    found = _find(secret, data)
+    return replace(found, field=field) if isinstance(found, Problem) else None
+
+
+def _find(secret: ObjectKey, data: Data) -> Certificate | Problem:
+    if secret not in data:
+        return Problem("warning", "RefNotFound", "", f"{secret} was not found")
+    try:
+        return _load(data[secret])
+    except ValueError as error:
+        return Problem("error", "InvalidRef", "", f"{secret} {error}")
+
+
+def _load(data: Mapping[str, bytes]) -> Certificate:
     key = _private_key(data.get("tls.key", b""))
     public_key = key.public_key()
     try:

@@ -48,7 +48,7 @@ class Assembly:
             f"namespace {self._owner} holds {self._label}; "
             "a platform policy's `sharedHosts` can share it"
         )
-        self._report(part, Problem("error", "Conflict", part.field, message))
+        self._report(part, Problem("error", "HostTaken", part.field, message))
         return False
 
     def _assemble(self, parts: list[Part]) -> Host:
@@ -94,7 +94,7 @@ class Assembly:
                 slot = location.path, location.match, placed.fallback
                 if holder != part.source.namespace:
                     message = f"namespace {holder} holds this part of {self._label}"
-                    self._report(part, Problem("error", "Conflict", placed.field, message))
+                    self._report(part, Problem("error", "HostTaken", placed.field, message))
                 elif slot not in winners:
                     winners[slot] = part, placed
                 elif replace(winners[slot][1].location, source=location.source) != location:

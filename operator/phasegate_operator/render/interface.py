@@ -56,6 +56,7 @@ Reason = Literal[
     "Invalid",
     "Unsupported",
     "Conflict",
+    "HostTaken",
     "Closed",
     "LastGoodRevision",
     "TargetNotFound",

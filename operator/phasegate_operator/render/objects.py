@@ -2,15 +2,17 @@
 
 import binascii
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 
 from phasegate_core.spec.shapes import fields_of
 from phasegate_core.spec.validation import Reading, closest
-from phasegate_operator.render.interface import Manifest, Problem
+from phasegate_operator.render.interface import Manifest, ObjectKey, Problem
 
 T = TypeVar("T")
+Data = Mapping[ObjectKey, Mapping[str, bytes]]
+"""The values of Secrets and ConfigMaps."""
 
 _ROOT_FIELDS = ("apiVersion", "kind", "metadata", "spec", "status")
 _OTHER_METADATA = frozenset(
@@ -90,7 +92,7 @@ class IngressClass(Struct, frozen=True):
     default: bool
 
 
-def read_class(manifest: Mapping[str, Any], problems: list[Problem]) -> IngressClass:
+def read_class(manifest: Manifest, problems: list[Problem]) -> IngressClass:
     annotations = read(Metadata, manifest.get("metadata"), "metadata", problems).annotations
     return IngressClass(
         read(_ClassSpec, manifest.get("spec"), "spec", problems).controller,

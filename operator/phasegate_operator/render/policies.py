@@ -12,12 +12,10 @@ from phasegate_core.spec.policy import AccessStep, PolicySpec, ResponseStep, Sha
 from phasegate_core.spec.shapes import fields_of
 from phasegate_core.spec.validation import Reading
 from phasegate_operator.render.interface import ObjectKey, Problem
-from phasegate_operator.render.objects import invalid
+from phasegate_operator.render.objects import Data, invalid
 from phasegate_operator.render.routes import ServicePort
 from phasegate_operator.render.step_ids import identified_steps
 from phasegate_operator.render.targets import Target, read_targets
-
-Data = Mapping[ObjectKey, Mapping[str, bytes]]
 
 _HARMLESS_FIELDS = frozenset(("targetRefs", "priority", "when", "response", "log", "sharedHosts"))
 

@@ -7,7 +7,7 @@ import yaml
 from phasegate_core.spec.crd import PLURAL, custom_resource_definition
 from phasegate_core.spec.reference import reference_page
 
-COMMAND = "python -m phasegate_core.spec.generate"
+COMMAND = "python -m phasegate_operator.generate"
 
 
 class _Dumper(yaml.SafeDumper):

@@ -1,0 +1,72 @@
+"""The verdict that an object would get if it were applied now. Nothing is changed."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from phasegate_core.snapshot import Update
+from phasegate_operator.render.catalogue import hooks_of_binding
+from phasegate_operator.render.certificates import check_certificate
+from phasegate_operator.render.ingress import read_ingress
+from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Rendered, Status
+from phasegate_operator.render.objects import Data, read_data, read_envelope
+from phasegate_operator.render.policies import Revision
+from phasegate_operator.render.routes import RouteSet
+from phasegate_operator.render.tables import Tables, matches_of, with_problems
+
+
+def review(
+    tables: Tables, key: ObjectKey, manifest: Manifest, fetched: Mapping[ObjectKey, Manifest | None]
+) -> Rendered:
+    found = {k: read_data(k.kind, each, []) for k, each in fetched.items() if each is not None}
+    data = ChainMap(found, tables.data)
+    if key.kind == "GatewayPolicy":
+        outside: list[Problem] = []
+        read_envelope(manifest, outside)
+        revision = Revision(key, manifest.get("spec"), outside, tables.settings.namespace)
+        wanted, problems = revision.wanted(), _policy_problems(tables, revision, data)
+    else:
+        routes = read_ingress(key, manifest)
+        if not tables.classes.served_as(routes.class_name):
+            return Rendered(update=Update())
+        wanted = [secret for _, secret in routes.secrets()]
+        problems = _route_problems(tables, routes, data)
+    return Rendered(
+        update=Update(),
+        statuses={key: with_problems(Status(applied=False), problems)},
+        wanted={each: True for each in wanted if each not in data and each not in fetched},
+    )
+
+
+def _policy_problems(tables: Tables, revision: Revision, data: Data) -> Iterator[Problem | None]:
+    resolved = revision.resolve(data)
+    binding = resolved.binding
+    hit: set[int] = set()
+    for key in {key for hook in hooks_of_binding(binding) for key in tables.hooks.users(hook)}:
+        if matches := matches_of([binding], tables.served[key]):
+            hit.update(match.target.index for match in matches)
+            placement = tables.place(tables.served[key], matches)
+            yield from _as_warnings(placement.problems.get(binding.key, ()))
+    yield from tables.policy_problems(resolved, lambda target: target.index in hit)
+
+
+def _route_problems(tables: Tables, routes: RouteSet, data: Data) -> Iterator[Problem | None]:
+    key = routes.key
+    yield from routes.problems
+    yield from (tables.backends.problem(route.field, port) for route, port in routes.backends())
+    yield from (check_certificate(field, secret, data) for field, secret in set(routes.secrets()))
+    placement = tables.place(routes, tables.tenant_matches(routes))
+    yield from placement.problems.get(key, ())
+    for host, part in placement.parts.items():
+        others = [other for other in tables.parts.to(host) if other.source != key]
+        # An Ingress that is already locked out of a host must stay open to other edits.
+        entering = len(others) == len(tables.parts.to(host))
+        for problem in tables.assemble(host, [*others, part]).problems.get(key, ()):
+            refuse = entering and problem.reason == "HostTaken"
+            yield from [problem] if refuse else _as_warnings([problem])
+
+
+def _as_warnings(problems: Iterable[Problem]) -> Iterator[Problem]:
+    """For what the next object of the same `kubectl apply` may put right."""
+    return (replace(problem, severity="warning") for problem in problems)

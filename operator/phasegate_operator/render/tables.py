@@ -1,0 +1,90 @@
+"""All that the renderer knows, and the questions that can be asked of it without changing it."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from phasegate_core.spec.policy import SharedHost
+from phasegate_operator.render.backends import Backends
+from phasegate_operator.render.catalogue import Catalogue
+from phasegate_operator.render.certificates import Certificates
+from phasegate_operator.render.classes import Classes
+from phasegate_operator.render.hosts import Assembly
+from phasegate_operator.render.interface import Memory, ObjectKey, Problem, Settings, Status
+from phasegate_operator.render.links import Contributions, Links
+from phasegate_operator.render.placement import Match, Part, Placement
+from phasegate_operator.render.policies import Binding, Resolved
+from phasegate_operator.render.routes import RouteSet
+from phasegate_operator.render.targets import Hook, Target, hooks_of
+
+
+class Tables:
+    def __init__(self, settings: Settings, memory: Memory) -> None:
+        self.settings = settings
+        self.data: dict[ObjectKey, dict[str, bytes]] = {}
+        self.classes = Classes(settings)
+        self.catalogue = Catalogue(settings.namespace, self.data, memory.last_good)
+        self.backends = Backends(settings)
+        self.certificates = Certificates(self.data)
+        self.served: dict[ObjectKey, RouteSet] = {}
+        self.hooks: Links[ObjectKey, Hook] = Links()
+        self.ordinary_services: Links[ObjectKey, ObjectKey] = Links()
+        """Services that get ordinary traffic, which makes them no HTTP-01 solvers."""
+        self.parts: Contributions[ObjectKey, str, Part] = Contributions()
+        self.claims = dict(memory.claims)
+        self.shares: dict[str, SharedHost] = {}
+
+    def tenant_matches(self, routes: RouteSet) -> list[Match]:
+        return matches_of(self.catalogue.candidates(hooks_of(routes)), routes)
+
+    def platform_matches(self, class_name: str | None) -> list[Match]:
+        return [
+            Match(binding, target)
+            for binding in self.catalogue.platform.values()
+            for target in binding.targets
+            if target.kind == "IngressClass" and target.name in (None, class_name)
+        ]
+
+    def place(self, routes: RouteSet, tenant_matches: list[Match]) -> Placement:
+        return Placement(
+            routes,
+            tenant_matches + self.platform_matches(self.classes.served_as(routes.class_name)),
+            is_solver=lambda port: port.service_key not in self.ordinary_services,
+            is_usable=self.certificates.is_usable,
+        )
+
+    def assemble(self, host: str, parts: Iterable[Part]) -> Assembly:
+        return Assembly(host, parts, self.claims.get(host), self.shares.get(host))
+
+    def policy_problems(
+        self, resolved: Resolved, is_hit: Callable[[Target], bool]
+    ) -> Iterator[Problem | None]:
+        yield from resolved.problems
+        yield from (self.backends.problem(*use) for use in resolved.backends)
+        binding = resolved.binding
+        for target in binding.targets:
+            if target.kind == "IngressClass":
+                if not binding.platform or not target.name or self.classes.serves(target.name):
+                    continue
+                message = f"IngressClass {target.name} is not served"
+            elif is_hit(target):
+                continue
+            elif target.name:
+                ingress = ObjectKey("Ingress", binding.key.namespace, target.name)
+                message = f"{ingress} was not found, or is not served"
+            else:
+                message = "selects no Ingress that is served"
+            yield Problem("warning", "TargetNotFound", target.field, message)
+
+
+def matches_of(bindings: Iterable[Binding], routes: RouteSet) -> list[Match]:
+    return [
+        Match(binding, target)
+        for binding in bindings
+        for target in binding.targets
+        if target.selects(routes)
+    ]
+
+
+def with_problems(status: Status, problems: Iterable[Problem | None]) -> Status:
+    return replace(status, problems=tuple(sorted(set(filter(None, problems)))))
