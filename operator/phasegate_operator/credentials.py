@@ -1,0 +1,150 @@
+"""Creates and renews the release's credentials.
+
+Every replica does so, leader or not. Writes are conditional, so a race has one winner.
+"""
+
+import asyncio
+import base64
+import contextlib
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
+from pathlib import Path
+
+from phasegate_core.feed import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
+from phasegate_operator.api import Api, ApiError
+from phasegate_operator.authority import Authority, Pair, self_signed
+from phasegate_operator.options import Options, StartupError
+from phasegate_operator.render.interface import ObjectKey
+from phasegate_operator.tls import ServerTls
+from phasegate_operator.trouble import Trouble
+
+logger = logging.getLogger(__name__)
+
+Data = dict[str, bytes]
+
+_CHECK_SECONDS = 5
+_RETRY_SECONDS = 0.5
+_REDIS_BUS_LIFE = timedelta(days=100 * 365)
+
+
+class Credentials:
+    def __init__(
+        self, api: Api, options: Options, servers: Sequence[ServerTls], folder: Path | None
+    ) -> None:
+        self._api = api
+        self._options = options
+        self._servers = servers
+        self._folder = folder
+        self._trouble = Trouble("create or renew the credentials")
+        self._webhook_trouble = Trouble("give the webhook its caBundle")
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            await self.ensure()
+
+    async def ensure(self) -> None:
+        while True:
+            try:
+                return await self._renew()
+            except ApiError as error:
+                if error.status != HTTPStatus.CONFLICT:
+                    self._trouble.report(error)
+                    await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _renew(self) -> None:
+        now = datetime.now(UTC)
+        # First, because a proxy's pod starts once it has its own Secret, and then reads this one.
+        await self._keep("redis", lambda data: _redis_credentials(data, now))
+        saved = await self._keep("authority", lambda data: _roots(data, now))
+        authority = Authority(saved, now)
+        files = await self._keep("proxy-credentials", lambda data: _proxy_files(data, authority))
+        for server in self._servers:
+            server.renew(authority)
+        if self._folder:
+            _write_privately(self._folder, files)
+        self._trouble.clear()
+        if self._options.webhook:
+            await self._give_to_webhook(authority.bundle)
+
+    async def _keep(self, role: str, revise: Callable[[Data], Data]) -> Data:
+        key = self._options.own("Secret", role)
+        secret = await self._api.get(key)
+        old = {k: base64.b64decode(value) for k, value in (secret or {}).get("data", {}).items()}
+        if (new := revise(old)) == old:
+            return old
+        data = {name: base64.b64encode(value).decode() for name, value in new.items()}
+        try:
+            await self._api.save(key, secret, data=data)
+        except ApiError as error:
+            if secret or error.status != HTTPStatus.NOT_FOUND:
+                raise
+            await self._api.save(ObjectKey("Namespace", "", key.namespace), None)
+            logger.info("Created the namespace %s", key.namespace)
+            await self._api.save(key, None, data=data)
+        logger.info("%s the %s", "Renewed" if secret else "Created", key)
+        return new
+
+    async def _give_to_webhook(self, bundle: bytes) -> None:
+        name = f"{self._options.name}.{self._options.namespace}"
+        key = ObjectKey("ValidatingWebhookConfiguration", "", name)
+        encoded = base64.b64encode(bundle).decode()
+        try:
+            configuration = await self._api.get(key) or {}
+            webhooks = configuration.get("webhooks", [])
+            if any(webhook["clientConfig"].get("caBundle") != encoded for webhook in webhooks):
+                for webhook in webhooks:
+                    webhook["clientConfig"]["caBundle"] = encoded
+                await self._api.patch(key, configuration, webhooks=webhooks)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                self._webhook_trouble.report(error)
+        else:
+            self._webhook_trouble.clear()
+
+
+def _roots(data: Data, now: datetime) -> Data:
+    try:
+        return Authority(data, now).to_save()
+    except (ValueError, TypeError):
+        raise ApiError("the authority's Secret is damaged; delete it to get a new one") from None
+
+
+def _proxy_files(data: Data, authority: Authority) -> Data:
+    with contextlib.suppress(KeyError, ValueError, TypeError):
+        if authority.is_fresh(Pair.from_pem(data[CERTIFICATE_FILE], data[KEY_FILE])):
+            return data | {AUTHORITY_FILE: authority.bundle}
+    return _files(authority.issue_client()) | {AUTHORITY_FILE: authority.bundle}
+
+
+def _redis_credentials(data: Data, now: datetime) -> Data:
+    """Never changed once made, because Redis and the proxies read them only when they start."""
+    data = {"password": secrets.token_hex(32).encode()} | data
+    if not data.keys() >= {CERTIFICATE_FILE, KEY_FILE}:
+        data |= _files(self_signed("Phasegate Redis", now, _REDIS_BUS_LIFE))
+    return data
+
+
+def _files(pair: Pair) -> Data:
+    return {CERTIFICATE_FILE: pair.certificate_pem, KEY_FILE: pair.key_pem}
+
+
+def _write_privately(folder: Path, files: Data) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name, content in files.items():
+            path = folder / name
+            if not path.exists() or path.read_bytes() != content:
+                with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+                    file.write(content)
+                os.replace(file.name, path)
+    except OSError as error:
+        raise StartupError(
+            f"cannot write the proxies' credentials to {folder}: {error.strerror}; "
+            "name another folder with --credentials"
+        ) from None
