@@ -24,6 +24,9 @@ ingressClass:
 # Confines the operator, and its rights, to these namespaces and its own. Empty means all.
 watchNamespaces: []
 
+# A TLS Secret, as NAMESPACE/NAME, for hosts that have no certificate of their own.
+defaultCertificate: ""
+
 webhook:
   enabled: true
 
@@ -70,6 +73,7 @@ proxy:
   hostPorts: {}
   # Load balancers whose forwarded headers are believed.
   trustedProxies: []
+  # The trusted proxies start each connection with a PROXY protocol header.
   proxyProtocol: false
   accessLog: true
   # A stopping proxy keeps accepting for the delay, so that load balancers can take it out of

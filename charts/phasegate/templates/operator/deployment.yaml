@@ -33,6 +33,9 @@ spec:
             {{- if .Values.webhook.enabled }}
             - --webhook=:9444
             {{- end }}
+            {{- with .Values.defaultCertificate }}
+            - --default-certificate={{ . }}
+            {{- end }}
             {{- range .Values.watchNamespaces }}
             - --watch-namespace={{ . }}
             {{- end }}

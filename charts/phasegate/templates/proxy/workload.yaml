@@ -2,6 +2,9 @@
 {{- $component := list . "proxy" }}
 {{- $proxy := .Values.proxy }}
 {{- $isDeployment := eq $proxy.kind "Deployment" }}
+{{- if and $proxy.proxyProtocol (not $proxy.trustedProxies) }}
+{{- fail "proxy.proxyProtocol needs proxy.trustedProxies: the addresses of your load balancer." }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "phasegate.metadata" $component | nindent 2 }}
@@ -59,10 +62,10 @@ spec:
             {{- if $proxy.workers }}
             - name: PHASEGATE_WORKERS
               value: {{ quote $proxy.workers }}
-            {{- else if not (dig "limits" "cpu" "" $proxy.resources) }}
+            {{- else if not (($proxy.resources).limits).cpu }}
             # With no limit, the proxy would start a worker for every CPU of the node.
             - name: PHASEGATE_WORKERS
-              {{- if dig "requests" "cpu" "" $proxy.resources }}
+              {{- if (($proxy.resources).requests).cpu }}
               valueFrom:
                 resourceFieldRef: {resource: requests.cpu, divisor: "1"}
               {{- else }}
