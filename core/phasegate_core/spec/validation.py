@@ -57,7 +57,7 @@ def join(path: str, field: str) -> str:
 def closest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` is probably a misspelling of."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    found = get_close_matches(word[:64].lower(), by_lower_case, n=1, cutoff=0.7)
+    found = get_close_matches(word[:64].lower(), by_lower_case, n=1, cutoff=0.65)
     return by_lower_case[found[0]] if found else None
 
 

@@ -83,10 +83,10 @@ class Library:
         unreadable = []
         contents: dict[Path, list[tuple[ObjectKey, Manifest]]] = {}
         for path, stamp in stamps.items():
+            kept = {path: self._contents[path]} if path in self._contents else {}
             if isinstance(stamp, str):  # it may have been a folder
-                contents |= {p: c for p, c in self._contents.items() if p.is_relative_to(path)}
-            elif path in self._contents:
-                contents[path] = self._contents[path]
+                kept = {p: each for p, each in self._contents.items() if p.is_relative_to(path)}
+            contents |= kept
             if stamp == self.stamps.get(path):
                 continue
             try:
@@ -98,8 +98,7 @@ class Library:
                     raise ManifestError("is empty")
                 contents[path] = read_manifests(content)
             except ManifestError as error:
-                kept = "; its last good contents stay in force" if contents.get(path) else ""
-                message = f"{error}{kept}"
+                message = f"{error}; its last good contents stay in force" if kept else str(error)
                 unreadable.append(Finding(severity="error", file=_label(path), message=message))
         self._contents, self.stamps = contents, stamps
         return unreadable

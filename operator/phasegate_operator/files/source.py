@@ -17,6 +17,8 @@ _QUIET = 0.1
 """Seconds for which files must stay unchanged, so that none is read half written."""
 _QUIET_AFTER_LOSS = 0.5
 """The same when a file is gone: an editor may be about to put it back."""
+_PATIENCE = 20
+"""How many such waits one restless file may cost the others."""
 _RESCAN_MS = 1000
 """Events miss a link's distant target, a replaced folder and some mounts. A rescan does not."""
 
@@ -72,12 +74,22 @@ class FileSource:
                 await self._publish(await asyncio.to_thread(self._library.load, stamps), apply)
 
     async def _settled(self) -> Mapping[Path, Stamp]:
-        before = self._library.stamps
-        while (stamps := (await asyncio.to_thread(scan, self._paths)).files) != before:
-            lost = any(not isinstance(stamps.get(path), tuple) for path in self._library.stamps)
+        """The files' stamps, once none is changing. One that never rests is left as it was."""
+        loaded = stamps = self._library.stamps
+        for _ in range(_PATIENCE):
+            before, stamps = stamps, (await asyncio.to_thread(scan, self._paths)).files
+            if stamps == before:
+                return stamps
+            lost = any(
+                isinstance(stamp, tuple) and not isinstance(stamps.get(path), tuple)
+                for path, stamp in loaded.items()
+            )
             await asyncio.sleep(_QUIET_AFTER_LOSS if lost else _QUIET)
-            before = stamps
-        return stamps
+        return {
+            path: stamp if stamp == before.get(path) else loaded[path]
+            for path, stamp in stamps.items()
+            if stamp == before.get(path) or path in loaded
+        }
 
     async def _publish(self, loaded: Loaded, apply: Callable[[Update], Awaitable[None]]) -> None:
         if not loaded.update.is_empty():

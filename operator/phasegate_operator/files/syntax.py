@@ -71,6 +71,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
         message += f" {error.context} that starts at line {error.context_mark.line + 1}"
     if any(each[column : column + 1] == "\t" for each in text.split("\n")[line : line + 1]):
         message += "; indent with spaces, not tabs"
+    elif error.context in ("while scanning an alias", "while scanning an anchor"):
+        message += "; if this is text that starts with * or &, put it in quotes"
     return message
 
 

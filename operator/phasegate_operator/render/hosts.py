@@ -17,7 +17,7 @@ class Assembly:
     def __init__(
         self, name: str, parts: Iterable[Part], claim: str | None, share: SharedHost | None
     ) -> None:
-        self._label = "requests for any host" if name == ANY_HOST else name
+        self._label = "the catch-all host" if name == ANY_HOST else name
         self.problems: dict[ObjectKey, list[Problem]] = {}
         # Oldest first, except that a last resort gives way to anything else.
         ordered = sorted(parts, key=lambda part: (not part.claims, part.created, part.source))

@@ -286,10 +286,16 @@ class Renderer:
         assembly = tables.assemble(name, tables.parts.to(name))
         work.claims_changed |= store(tables.claims, name, assembly.claim)
         work.statuses.update(self._problems.replace(name, assembly.problems))
+        return self._finish_catch_all(assembly.host) if name == ANY_HOST else assembly.host
+
+    def _finish_catch_all(self, host: Host | None) -> Host | None:
+        # The platform's own catch-all also takes what tenants' hosts leave unmatched.
+        if host and host.owner == self._settings.namespace and ANY_HOST not in self._tables.shares:
+            host = replace(host, owner="")
         default = self._default_certificate
-        if name == ANY_HOST and default and tables.certificates.is_usable(default):
-            return replace(assembly.host or Host(), certificate=default.id)
-        return assembly.host
+        if default and self._tables.certificates.is_usable(default):
+            host = replace(host or Host(), certificate=default.id)
+        return host
 
     def _redo_wanted(self, work: _Work) -> dict[ObjectKey, bool]:
         changed = {}
