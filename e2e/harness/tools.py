@@ -31,7 +31,6 @@ OTHER_PACKAGES = {
     "kubernetes-node=1.34.3": ("kubelet", "kube-proxy"),
     "coredns=1.8.4": ("coredns",),
     "traefik=3.7.1": ("traefik",),
-    "wrk=4.2.0": ("wrk",),
 }
 PACKAGE_OF = {
     program: package

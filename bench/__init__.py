@@ -1,0 +1,1 @@
+"""Benchmarks of Phasegate beside other proxies."""
