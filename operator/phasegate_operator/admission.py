@@ -86,7 +86,7 @@ class Webhook:
 
 def _refuses(problem: Problem) -> bool:
     """A fault in another object is only a warning, so that the order of an apply never matters."""
-    return problem.severity == "error" and problem.reason not in ("InvalidRef", "Closed")
+    return problem.severity == "error" and problem.reason != "InvalidRef"
 
 
 def _meaning(manifest: Manifest) -> tuple[object, object]:
