@@ -9,7 +9,8 @@ import re
 from collections.abc import Callable, Iterable
 from functools import partial
 
-_LINES = re.compile(rb"\n([^:]+):[ \t]*([^\r]*)")
+split = re.compile(rb"\n([^:]+):[ \t]*+([^\r]*[^\r \t]|)").findall
+"""A function from a block to its (name, value) pairs."""
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -19,7 +20,7 @@ def line(name: bytes, value: bytes) -> bytes:
 
 def pairs(block: bytes) -> list[tuple[bytes, bytes]]:
     """Each field as (lower-case name, value)."""
-    return [(name.lower(), value.rstrip(b" \t")) for name, value in _LINES.findall(block)]
+    return [(name.lower(), value) for name, value in split(block)]
 
 
 def as_map(block: bytes) -> dict[str, str]:

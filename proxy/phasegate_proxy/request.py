@@ -1,14 +1,18 @@
 """A request as steps see it, whatever protocol carried it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from http import HTTPStatus
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import parse_qsl
 
 from msgspec import Struct
 
 from phasegate_core.paths import Path
 from phasegate_proxy import fields
+from phasegate_proxy.body import RequestBody
+
+if TYPE_CHECKING:
+    from phasegate_proxy.router import Route
 
 PLAIN_TEXT = b"\r\nContent-Type: text/plain; charset=utf-8"
 REASONS = {status.value: status.phrase for status in HTTPStatus}
@@ -17,13 +21,15 @@ _NOTHING: Mapping[str, Any] = {}
 _cookie_headers = fields.finder(b"cookie")
 
 
-class Reply(Struct, frozen=True, gc=False):
+class Reply(Struct, frozen=True):
     """An answer that the proxy gives itself."""
 
     status: int
     headers: bytes = b""
     """A block, as in `fields`. Framing, Date and Server are added when it is sent."""
     body: bytes = b""
+    stream: AsyncGenerator[bytes, None] | None = None
+    """The body piece by piece, in place of `body`."""
 
 
 def refusal(status: int, cause: str = "", headers: bytes = b"") -> Reply:
@@ -55,6 +61,13 @@ class Request(Struct, eq=False):
     id: bytes
     started: float
     """On the `time.monotonic` clock."""
+    route: "Route | None" = None
+    protocol: str = "HTTP/1.1"
+    user_agent: bytes = b""
+    body: RequestBody | None = None
+    upgrade: bytes = b""
+    """The protocols that the client asks to switch to."""
+    grpc: bool = False
 
     client_cert: Mapping[str, Any] = _NOTHING
     claims: Mapping[str, Any] = _NOTHING
@@ -75,6 +88,13 @@ class Request(Struct, eq=False):
     response_length: int | None = None
     """The length of the response's body, if its head says."""
     body_filter: BodyFilter | None = None
+    endpoint: str | None = None
+    """The address that the last attempt went to."""
+    attempts: int = 0
+    failure: str | None = None
+    """Why the backend's answer did not reach the client."""
+    bytes_sent: int = 0
+    ended: float = 0.0
     log_fields: Mapping[str, Any] | None = None
     finishers: tuple[Callable[["Request"], None], ...] = ()
     """Each is called once when the request is over, however it ended."""

@@ -1,0 +1,18 @@
+"""The `phasegate` command."""
+
+import typer
+
+from phasegate_cli import check, demo, operate, render, serve
+
+app = typer.Typer(
+    name="phasegate",
+    help="A Kubernetes ingress controller with phases and cluster-wide limits.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command()(serve.run)
+app.command()(check.check)
+app.command()(render.render)
+app.command("operator")(operate.operate)
+app.command()(serve.proxy)

@@ -1,0 +1,137 @@
+"""The options that `run` and `proxy` share."""
+
+import inspect
+from collections.abc import Callable
+from ipaddress import ip_address, ip_network
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from phasegate_cli.options import address, option, parsed
+
+if TYPE_CHECKING:
+    from phasegate_proxy.settings import Address, ProxySettings
+
+Command = Callable[..., None]
+
+
+def proxy_settings(
+    *,
+    http: Annotated[str, option("http", "Where to serve HTTP, or off.", "HOST:PORT")],
+    https: Annotated[str, option("https", "Where to serve HTTPS, or off.", "HOST:PORT")],
+    admin: Annotated[
+        str, option("admin", "Where to serve health and metrics, or off.", "HOST:PORT")
+    ],
+    workers: Annotated[int, option("workers", "Worker processes; 0 is one for each CPU.", "N")],
+    redis: Annotated[
+        str | None, option("redis", "A Redis server or cluster node, to share limits.", "URL")
+    ] = None,
+    trusted_proxy: Annotated[
+        list[str] | None,
+        option("trusted-proxy", "Believe forwarded headers from here. Repeatable.", "CIDR"),
+    ] = None,
+    proxy_protocol: Annotated[
+        bool, option("proxy-protocol", "Expect a PROXY header from trusted proxies.")
+    ] = False,
+    dns_server: Annotated[
+        list[str] | None,
+        option("dns-server", "Resolve names here, not as the system does. Repeatable.", "IP:PORT"),
+    ] = None,
+    access_log: Annotated[str, option("access-log", "A file, - or off.", "PATH")] = "-",
+    drain_delay: Annotated[
+        str, option("drain-delay", "How long to go on accepting after SIGTERM.", "DURATION")
+    ],
+    drain_timeout: Annotated[
+        str, option("drain-timeout", "How long requests then have to finish.", "DURATION")
+    ] = "20s",
+    head_timeout: Annotated[
+        str, option("head-timeout", "For a client's handshake, and each request head.", "DURATION")
+    ] = "30s",
+    idle_timeout: Annotated[
+        str, option("idle-timeout", "For a client connection with no request.", "DURATION")
+    ] = "75s",
+    send_timeout: Annotated[
+        str, option("send-timeout", "For a client that takes none of its response.", "DURATION")
+    ] = "60s",
+    max_connections: Annotated[
+        int, option("max-connections", "Client connections for each worker.", "N")
+    ] = 20_000,
+) -> "ProxySettings":
+    from phasegate_core.spec.fields import seconds
+    from phasegate_proxy.settings import ClientLimits, ProxySettings, allowed_cpus
+
+    def wait(name: str, text: str) -> float:
+        return 0.0 if text in ("0", "0s") else parsed(name, seconds, text)
+
+    def listener(name: str, text: str) -> "Address | None":
+        return None if text == "off" else parsed(name, address, text)
+
+    networks = [each.strip() for text in trusted_proxy or () for each in text.split(",")]
+    for name, is_wrong, cause in (
+        ("workers", not 0 <= workers <= 256, "must be from 0 to 256"),
+        ("max-connections", max_connections < 1, "must be at least 1"),
+        ("http", http == https == "off", "cannot be off when --https is"),
+        (
+            "proxy-protocol",
+            proxy_protocol and not networks,
+            "name the balancer with --trusted-proxy",
+        ),
+    ):
+        if is_wrong:
+            raise typer.BadParameter(cause, param_hint=f"--{name}")
+    return ProxySettings(
+        http=listener("http", http),
+        https=listener("https", https),
+        admin=listener("admin", admin),
+        workers=workers or allowed_cpus(),
+        redis=redis or None,
+        trusted_proxies=tuple(parsed("trusted-proxy", ip_network, each) for each in networks),
+        proxy_protocol=proxy_protocol,
+        name_servers=tuple(parsed("dns-server", _name_server, each) for each in dns_server or ()),
+        access_log=None if access_log == "off" else access_log,
+        drain_delay=wait("drain-delay", drain_delay),
+        drain_timeout=wait("drain-timeout", drain_timeout),
+        limits=ClientLimits(
+            parsed("head-timeout", seconds, head_timeout),
+            parsed("idle-timeout", seconds, idle_timeout),
+            parsed("send-timeout", seconds, send_timeout),
+            max_connections,
+        ),
+    )
+
+
+def with_proxy_options(**defaults: object) -> Callable[[Command], Command]:
+    """Replace a command's first parameter, the settings, with the options that make them."""
+    shared = inspect.signature(proxy_settings).parameters
+
+    def decorate(command: Command) -> Command:
+        def run(**values: Any) -> None:
+            for name in ("https", "admin"):
+                if values[name] == defaults[name]:
+                    values[name] = _or_any_free_port(values[name])
+            command(proxy_settings(**{name: values.pop(name) for name in shared}), **values)
+
+        _, *parameters = inspect.signature(command).parameters.values()
+        parameters += [p.replace(default=defaults.get(p.name, p.default)) for p in shared.values()]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        return run
+
+    return decorate
+
+
+def _or_any_free_port(text: str) -> str:
+    """A port that the user never asked for must not stop a second proxy on one machine."""
+    from phasegate_proxy.sockets import bind
+
+    try:
+        bind(address(text)).close()
+    except OSError:
+        return f"{text.rpartition(':')[0]}:0"
+    return text
+
+
+def _name_server(text: str) -> str:
+    ip_address(address(text)[0])
+    return text

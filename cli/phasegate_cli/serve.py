@@ -1,0 +1,94 @@
+"""`phasegate run` and `phasegate proxy`: one proxy, fed from files or by an operator."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from phasegate_cli.options import fail, option, parsed
+from phasegate_cli.proxy_options import with_proxy_options
+
+if TYPE_CHECKING:
+    from phasegate_operator.files import Finding
+    from phasegate_proxy.settings import ProxySettings
+    from phasegate_proxy.supervisor import Source
+
+logger = logging.getLogger(__name__)
+
+
+@with_proxy_options(
+    http="127.0.0.1:8080",
+    https="127.0.0.1:8443",
+    admin="127.0.0.1:9090",
+    workers=1,
+    drain_delay="0s",
+)
+def run(
+    settings: "ProxySettings",
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="YAML or JSON files, or folders of them."),
+    ],
+    backend: Annotated[
+        list[str] | None,
+        option("backend", "An address for a Service. Repeatable.", "[NS/]SERVICE=HOST:PORT"),
+    ] = None,
+    ingress_class: Annotated[
+        str | None, option("ingress-class", "Serve only this class. By default, all.", "NAME")
+    ] = None,
+    namespace: Annotated[
+        str, option("namespace", "The namespace of platform policies.", "NS")
+    ] = "phasegate",
+    default_certificate: Annotated[
+        str | None,
+        option("default-certificate", "The TLS Secret for hosts that have none.", "NS/NAME"),
+    ] = None,
+) -> None:
+    """Serve manifests from files, and reload them when they change."""
+    from phasegate_operator.files import FileSource, ManifestError, parse_backends
+    from phasegate_operator.render import Settings
+
+    render_settings = Settings(
+        namespace=namespace,
+        ingress_class=ingress_class,
+        backends=parsed("backend", parse_backends, backend or []),
+        default_certificate=default_certificate,
+    )
+    try:
+        serve(settings, FileSource(paths, render_settings, report))
+    except ManifestError as error:
+        fail(error)
+
+
+@with_proxy_options(http=":8080", https=":8443", admin=":9090", workers=0, drain_delay="5s")
+def proxy(
+    settings: "ProxySettings",
+    operator: Annotated[str, option("operator", "The operator's feed.", "URL")],
+    credentials: Annotated[
+        Path | None, option("credentials", "The folder with the feed's credentials.", "DIR")
+    ] = None,
+) -> None:
+    """Serve the configuration that an operator sends."""
+    from phasegate_proxy.feed import Feed
+
+    serve(settings, parsed("operator", lambda url: Feed(url, credentials), operator))
+
+
+def report(finding: "Finding") -> None:
+    logger.log(logging.ERROR if finding.severity == "error" else logging.WARNING, "%s", finding)
+
+
+def serve(settings: "ProxySettings", source: "Source") -> None:
+    """Run a proxy until it is told to stop."""
+    import uvloop
+
+    from phasegate_proxy import supervisor
+    from phasegate_proxy.settings import log_to_stderr
+
+    log_to_stderr()
+    logging.getLogger("watchfiles").setLevel(logging.WARNING)
+    try:
+        uvloop.run(supervisor.serve(settings, source))
+    except (OSError, ValueError) as error:
+        fail(error)

@@ -1,0 +1,87 @@
+"""A worker's live configuration. An update replaces only what it touches.
+
+Requests in flight keep the route that they started with. Counters, pools and health state live
+outside routes, so they outlast them.
+"""
+
+import logging
+from collections import defaultdict
+
+from phasegate_core.snapshot import Host, Location, Snapshot, Update
+from phasegate_proxy.pipeline import Pipeline
+from phasegate_proxy.policies import CompiledPolicy
+from phasegate_proxy.request import refusal
+from phasegate_proxy.router import Route, Router
+from phasegate_proxy.steps.context import Services
+from phasegate_proxy.traffic import Tallies
+from phasegate_proxy.upstream.backends import Backends
+
+logger = logging.getLogger(__name__)
+
+# The reason may name Secrets, so it goes to the object's status and not to clients.
+_CLOSED = refusal(503, "this location's configuration has an error")
+
+_PipelineKey = tuple[tuple[str, ...], tuple[str, ...]]
+
+
+class Configuration:
+    def __init__(self, services: Services, backends: Backends) -> None:
+        self.snapshot = Snapshot()
+        self.backends = backends
+        self.tallies = Tallies()
+        self.special_hosts: set[str] = set()
+        """Those whose TLS handshake differs, so that the name must be known before it starts."""
+        self._services = services
+        self._policies: dict[str, CompiledPolicy] = {}
+        self._pipelines: dict[_PipelineKey, Pipeline] = {}
+        self._hosts_using: defaultdict[str, set[str]] = defaultdict(set)
+        self._pipelines_using: defaultdict[str, set[_PipelineKey]] = defaultdict(set)
+        self.router = Router(self.snapshot.hosts, self._make_route)
+
+    def apply(self, update: Update) -> None:
+        change = self.snapshot.apply(update)
+        self.backends.apply(change)
+        stale = set(change.hosts)
+        for key, policy in change.policies.items():
+            stale |= self._hosts_using.pop(key, set())
+            for pipeline_key in self._pipelines_using.pop(key, ()):
+                self._pipelines.pop(pipeline_key, None)
+            self._policies.pop(key, None)
+            if policy:
+                try:
+                    self._policies[key] = CompiledPolicy(key, policy, self._services)
+                except Exception as error:
+                    logger.error("policy %s cannot run, so its locations close: %r", key, error)
+        for name in stale:
+            self.router.forget(name)
+        for name, host in change.hosts.items():
+            self.tallies.keep_only(name, host)
+            self.special_hosts.discard(name)
+            if host and (host.passthrough or host.client_authority):
+                self.special_hosts.add(name)
+
+    def _make_route(self, name: str, host: Host, location: Location) -> Route:
+        for key in location.policies:
+            self._hosts_using[key].add(name)
+        broken = location.closed or any(key not in self._policies for key in location.policies)
+        demanding = location.https_redirect or host.client_authority or host.passthrough
+        return Route(
+            host,
+            location,
+            self._pipeline(location),
+            self.backends.get(location.backend) if location.backend else None,
+            self.tallies.get(name, location.source),
+            _CLOSED if broken else None,
+            bool(broken or demanding),
+        )
+
+    def _pipeline(self, location: Location) -> Pipeline:
+        key = (location.policies, location.content)
+        if key not in self._pipelines:
+            policies, content = (
+                [self._policies[k] for k in keys if k in self._policies] for keys in key
+            )
+            self._pipelines[key] = Pipeline(policies, content)
+            for policy_key in location.policies:
+                self._pipelines_using[policy_key].add(key)
+        return self._pipelines[key]

@@ -1,0 +1,76 @@
+"""Name lookups, and the addresses that a tenant may not send the proxy to."""
+
+import socket
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+import aiodns
+
+MIN_TTL = 1.0
+MAX_TTL = 30.0
+
+_FORBIDDEN = [
+    ip_network(network)
+    for network in (
+        "0.0.0.0/8",
+        "127.0.0.0/8",
+        "169.254.0.0/16",
+        "224.0.0.0/3",
+        "100.100.100.200/32",  # a metadata service that is not link-local, as is the last
+        "::/96",
+        "fe80::/10",
+        "ff00::/8",
+        "fd00:ec2::/32",
+    )
+]
+_NAT64 = ip_network("64:ff9b::/96")
+
+
+class ResolutionError(OSError):
+    pass
+
+
+def is_address(host: str) -> bool:
+    try:
+        ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def is_open_to_tenants(text: str, own_addresses: Collection[str]) -> bool:
+    address = ip_address(text.partition("%")[0])
+    if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in _NAT64):
+        address = IPv4Address(address.packed[-4:])
+    return str(address) not in own_addresses and not any(address in net for net in _FORBIDDEN)
+
+
+class Destinations:
+    def __init__(self, name_servers: Sequence[str] = ()) -> None:
+        self.own_addresses: frozenset[str] = frozenset()
+        self._name_servers = name_servers
+
+    @cached_property
+    def _resolver(self) -> aiodns.DNSResolver:
+        return aiodns.DNSResolver(list(self._name_servers) or None, timeout=2, tries=2)
+
+    async def resolve(self, host: str, *, restricted: bool) -> tuple[list[str], float]:
+        """The addresses of `host` that may be used, and for how many seconds."""
+        addresses, ttl = ([host], MAX_TTL) if is_address(host) else await self._look_up(host)
+        if restricted:
+            addresses = [a for a in addresses if is_open_to_tenants(a, self.own_addresses)]
+            if not addresses:
+                raise ResolutionError(f"{host} is loopback, link-local or Phasegate itself")
+        return addresses, ttl
+
+    async def _look_up(self, name: str) -> tuple[list[str], float]:
+        try:
+            nodes = (await self._resolver.getaddrinfo(name, type=socket.SOCK_STREAM)).nodes
+        except aiodns.error.DNSError as error:
+            raise ResolutionError(f"{name} does not resolve: {error.args[-1]}") from None
+        if not nodes:
+            raise ResolutionError(f"{name} has no address")
+        # They come sorted by what this machine can reach, so the first one's family works.
+        addresses = {node.addr[0].decode() for node in nodes if node.family == nodes[0].family}
+        return sorted(addresses), min(max(min(node.ttl for node in nodes), MIN_TTL), MAX_TTL)

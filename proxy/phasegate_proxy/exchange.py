@@ -1,0 +1,260 @@
+"""One request's way through the phases, from its head to its line in the log."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec import Struct
+
+from phasegate_proxy import grpc
+from phasegate_proxy.body import RequestBody, Source
+from phasegate_proxy.pipeline import Pipeline
+from phasegate_proxy.policies import Stage
+from phasegate_proxy.pump import Pump
+from phasegate_proxy.request import REASONS, Reply, Request, refusal
+from phasegate_proxy.stages import StageRunner
+from phasegate_proxy.upstream.relay import Relay
+from phasegate_proxy.wire.heads import SERVER, date_line
+
+if TYPE_CHECKING:
+    from phasegate_proxy.gateway import Gateway
+
+CLIENT_LEFT = 499
+
+_NOT_FOUND = refusal(404, "no rule matches this host and path")
+_REASONS = {status: reason.encode() for status, reason in REASONS.items()}
+
+
+class Downstream(Source, Protocol):
+    """The way back to the client, whatever the protocol."""
+
+    def send_head(
+        self,
+        status: int,
+        reason: bytes,
+        headers: bytes,
+        length: int | None,
+        data: bytes,
+        ended: bool,
+    ) -> None: ...
+
+    def send_data(self, data: bytes) -> None: ...
+    def send_end(self, trailers: bytes) -> None: ...
+
+    def tunnel(self, body: RequestBody) -> None:
+        """After a 101, give `body` all that the client sends."""
+
+    def abort(self) -> None:
+        """End the response so that the client can tell that it is incomplete."""
+
+
+class Exchange(Struct, eq=False):
+    request: Request
+    gateway: "Gateway"
+    downstream: Downstream
+    pipeline: Pipeline
+    verdict: Reply | None = None
+    """An answer that was settled before any step."""
+    runner: StageRunner | None = None
+    producer: Relay | Pump | None = None
+    held: list[Callable[[], None]] | None = None
+    """What the producer said while a response step was waiting."""
+    has_sent_head: bool = False
+    is_grpc_refusal: bool = False
+    is_over: bool = False
+
+    def start(self) -> None:
+        if self.request.status:  # it failed while its first bytes were being read
+            return
+        if self.verdict or not self.pipeline.request_stages:
+            self._answer(self.verdict)
+        else:
+            self.runner = StageRunner(self.request)
+            self.runner.run(iter(self.pipeline.request_stages), self._answer)
+
+    # From the client
+
+    def pause_response(self) -> None:
+        if self.producer:
+            self.producer.pause_response()
+
+    def resume_response(self) -> None:
+        if self.producer and self.held is None:
+            self.producer.resume_response()
+
+    def on_client_gone(self) -> None:
+        if not self.is_over:
+            self._stop()
+            if not self.has_sent_head:
+                self.request.status = CLIENT_LEFT
+            self._finish()
+
+    def on_failure(self, status: int, cause: str) -> None:
+        """Either side has broken off the exchange."""
+        if self.is_over:
+            return
+        self._stop()
+        self.request.failure = cause
+        # What went wrong behind the proxy is for its log, not for strangers.
+        reply = refusal(status, cause if status not in (500, 502) else "")
+        if not self.has_sent_head:
+            self._reply(reply)
+        elif self.request.grpc:
+            self.on_response_end(grpc.trailers(reply))
+        else:
+            self.downstream.abort()
+            self._finish()
+
+    # From the producer
+
+    def on_interim(self, status: int, headers: bytes) -> None:
+        self.downstream.send_interim(status, headers)
+
+    def on_response(
+        self,
+        status: int,
+        reason: bytes,
+        headers: bytes,
+        length: int | None,
+        data: bytes,
+        ended: bool,
+    ) -> None:
+        request = self.request
+        request.status = status
+        request.response_headers = headers + request.added_response_headers
+        request.response_length = length
+        if not self.pipeline.response_stages:
+            self._send_head(reason, data, ended)
+            return
+        request.body_filter = None
+        send = partial(self._send_changed_head, status, reason, data, ended)
+        runner = self.runner = StageRunner(request)
+        runner.run(iter(self.pipeline.response_stages), send)
+        if runner.waiting:
+            self.pause_response()
+            self.held = []
+
+    def on_response_data(self, data: bytes) -> None:
+        if self.held is not None:
+            self.held.append(partial(self.on_response_data, data))
+            return
+        if self.request.body_filter:
+            data = self.request.body_filter.feed(data)
+        self.request.bytes_sent += len(data)
+        self.downstream.send_data(data)
+
+    def on_response_end(self, trailers: bytes) -> None:
+        if self.held is not None:
+            self.held.append(partial(self.on_response_end, trailers))
+            return
+        if body_filter := self.request.body_filter:
+            self.request.body_filter = None
+            self.on_response_data(body_filter.finish())
+        self.downstream.send_end(trailers)
+        self._finish()
+
+    # Content
+
+    def _answer(self, reply: Reply | None) -> None:
+        if reply is not None:
+            self._reply(reply)
+        elif relay := self.gateway.relay(self, self.request, self.pipeline):
+            self.producer = relay
+            relay.start()
+        else:
+            self._reply(_NOT_FOUND)
+
+    def _reply(self, reply: Reply) -> None:
+        status, headers, body = reply.status, reply.headers, reply.body
+        request = self.request
+        has_body = status not in (204, 304) and request.method != b"HEAD"
+        length: int | None = 0
+        if request.grpc and status >= 300:
+            self.is_grpc_refusal = True
+            headers, body = grpc.only_trailers(reply), b""
+        elif reply.stream and has_body:
+            length = None
+        elif not reply.stream and status not in (204, 304):
+            headers += b"\r\nContent-Length: %d" % len(body)
+            length = len(body) if has_body else 0
+        headers += date_line() + SERVER
+        if reply.stream and length is None:
+            self.producer = Pump(reply.stream, self)
+        reason = _REASONS.get(status, b"")
+        self.on_response(
+            status, reason, headers, length, body if length else b"", length is not None
+        )
+
+    # Response
+
+    def _send_changed_head(
+        self, status: int, reason: bytes, data: bytes, ended: bool, replacement: Reply | None
+    ) -> None:
+        request = self.request
+        if replacement:
+            self._stop()
+            request.body_filter = None
+            self.pipeline = self.pipeline.without_response_stages()
+            self._reply(replacement)
+            return
+        if request.body_filter:
+            data = request.body_filter.feed(data)
+            if ended:
+                data += request.body_filter.finish()
+        held, self.held = self.held, None
+        if held is not None:
+            self.resume_response()
+        if request.status != status:
+            reason = _REASONS.get(request.status, b"")
+        self._send_head(reason, data, ended)
+        for call in held or ():
+            if not self.is_over:
+                call()
+
+    def _send_head(self, reason: bytes, data: bytes, ended: bool) -> None:
+        request, downstream = self.request, self.downstream
+        self.has_sent_head = True
+        request.bytes_sent = len(data)
+        status = 200 if self.is_grpc_refusal else request.status
+        downstream.send_head(
+            status, reason, request.response_headers, request.response_length, data, ended
+        )
+        if ended:
+            self._finish()
+        elif status == 101 and isinstance(self.producer, Relay):
+            request.body = RequestBody(downstream, None, False)
+            self.producer.open_tunnel(request.body)
+            downstream.tunnel(request.body)
+
+    # Log
+
+    def _stop(self) -> None:
+        if self.runner:
+            self.runner.stop()
+        self.held = None
+        if self.producer:
+            self.producer.abort()
+            self.producer = None
+
+    def _finish(self) -> None:
+        request = self.request
+        self.is_over = True
+        self.producer = None
+        request.ended = monotonic()
+        for finish in request.finishers:
+            finish(request)
+        request.body = None
+        if self.pipeline.log_stages:
+            self._log(iter(self.pipeline.log_stages))
+        else:
+            self.gateway.record(request)
+
+    def _log(self, stages: Iterator[Stage]) -> None:
+        def then(fault: Reply | None) -> None:
+            if fault:
+                self._log(stages)
+            else:
+                self.gateway.record(self.request)
+
+        StageRunner(self.request).run(stages, then)

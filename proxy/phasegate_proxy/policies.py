@@ -1,0 +1,127 @@
+"""Turns a policy of the snapshot into steps that are ready to run."""
+
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Struct
+
+from phasegate_core import snapshot
+from phasegate_core.spec.fields import PHASES, Phase, sees_response
+from phasegate_core.spec.policy import STEP_TYPES, Step
+from phasegate_core.spec.steps import OnDeny
+from phasegate_proxy import fields
+from phasegate_proxy.conditions import AMBIGUOUS_PATH, Test, compile_test, under_each_reading
+from phasegate_proxy.request import Reply, Request, refusal
+from phasegate_proxy.steps import module_of
+from phasegate_proxy.steps.context import Action, Outcome, Services, StepContext
+from phasegate_proxy.steps.headers import compile_headers
+from phasegate_proxy.upstream.plan import PlanParts, plan_parts
+
+Amendment = Callable[[Request, Reply], Reply]
+
+
+class Stage(Struct, frozen=True):
+    """A step with its conditions built in."""
+
+    name: str
+    action: Action
+    guard: bool = False
+    on_deny: Amendment | None = None
+
+
+class Content(Struct, frozen=True, eq=False):
+    """A content step: either an answer of its own, or settings for the relay."""
+
+    platform: bool
+    conditions: list[Test]
+    answer: Stage | None = None
+    parts: PlanParts = {}
+
+
+class CompiledPolicy:
+    def __init__(self, key: str, policy: snapshot.Policy, services: Services) -> None:
+        """Raises if a step cannot be read or built, as one from a newer operator cannot."""
+        self.platform = policy.platform
+        self.stages: dict[Phase, list[Stage]] = {phase: [] for phase in PHASES}
+        self.content: Content | None = None
+        self.owned_headers: set[bytes] = set()
+        steps = [msgspec.convert(entry.spec, STEP_TYPES[entry.phase]) for entry in policy.steps]
+        guards = [
+            entry.id for entry, step in zip(policy.steps, steps, strict=True) if step.is_guard
+        ]
+        self.guards = frozenset(guards)
+        self._gate = _gate(key, policy.when, bool(guards)) if policy.when else None
+        for entry, step in zip(policy.steps, steps, strict=True):
+            context = StepContext(entry.id, entry.phase, policy.platform, policy.secrets, services)
+            if entry.phase == "content":
+                self.content = self._content(step, context, policy.namespace)
+            else:
+                self.stages[entry.phase].append(self._stage(step, context))
+
+    def _stage(self, step: Step, context: StepContext) -> Stage:
+        module = module_of(step.kind)
+        action: Action = module.build(step.settings, context)
+        if not sees_response(context.phase) and hasattr(module, "owned_headers"):
+            self.owned_headers.update(map(str.encode, module.owned_headers(step.settings)))
+        if step.when:
+            action = _conditional(action, step.when, step.is_guard, context.phase)
+        if self._gate:
+            action = _gated(action, self._gate)
+        on_deny = _amendment(step.on_deny) if step.on_deny else None
+        return Stage(context.id, action, step.is_guard, on_deny)
+
+    def _content(self, step: Step, context: StepContext, namespace: str) -> Content:
+        conditions = [self._gate] if self._gate else []
+        if step.when:
+            conditions.append(compile_test(step.when, otherwise=False))
+        if step.kind == "proxy":
+            parts = plan_parts(step.settings, namespace, context.secrets)
+            return Content(self.platform, conditions, parts=parts)
+        answer = Stage(context.id, module_of(step.kind).build(step.settings, context))
+        return Content(self.platform, conditions, answer)
+
+
+def _gate(key: str, source: str, has_guards: bool) -> Test:
+    """A policy's `when`, settled once for each request, at the policy's first step."""
+    test = compile_test(source, otherwise=has_guards)
+
+    def is_open(request: Request) -> bool:
+        verdict = request.gates.get(key)
+        if verdict is None:
+            verdict = any(under_each_reading(test, request)) if has_guards else test(request)
+            request.gates = {**request.gates, key: verdict}
+        return verdict
+
+    return is_open
+
+
+def _gated(action: Action, test: Test) -> Action:
+    return lambda request: action(request) if test(request) else None
+
+
+def _conditional(action: Action, source: str, guard: bool, phase: Phase) -> Action:
+    test = compile_test(source, otherwise=guard, sees_response=sees_response(phase))
+    if sees_response(phase):
+        return _gated(action, test)
+
+    def run(request: Request) -> Outcome:
+        verdicts = under_each_reading(test, request)
+        if True not in verdicts:
+            return None
+        return action(request) if guard or False not in verdicts else AMBIGUOUS_PATH
+
+    return run
+
+
+def _amendment(on_deny: OnDeny) -> Amendment:
+    headers = compile_headers(on_deny.headers)
+    remove = fields.remover(map(str.encode, on_deny.headers))
+
+    def amend(request: Request, reply: Reply) -> Reply:
+        status = on_deny.status or reply.status
+        body = reply.body if status == reply.status else refusal(status).body
+        if on_deny.body is not None:
+            body = on_deny.body.encode()
+        return Reply(status, remove(reply.headers) + headers(request), body)
+
+    return amend

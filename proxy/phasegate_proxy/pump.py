@@ -1,0 +1,39 @@
+"""Sends a streamed reply no faster than the client takes it."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from phasegate_proxy.upstream.interfaces import Sink
+
+logger = logging.getLogger(__name__)
+
+
+class Pump:
+    def __init__(self, stream: AsyncGenerator[bytes, None], sink: Sink) -> None:
+        self._may_send = asyncio.Event()
+        self._may_send.set()
+        self._task = asyncio.create_task(self._run(stream, sink))
+
+    def pause_response(self) -> None:
+        self._may_send.clear()
+
+    def resume_response(self) -> None:
+        self._may_send.set()
+
+    def abort(self) -> None:
+        self._task.cancel()
+
+    async def _run(self, stream: AsyncGenerator[bytes, None], sink: Sink) -> None:
+        try:
+            async with aclosing(stream):
+                async for piece in stream:
+                    sink.on_response_data(piece)
+                    await asyncio.sleep(0)  # a stream that never waits must not own the worker
+                    await self._may_send.wait()
+        except Exception:
+            logger.exception("a streamed reply failed")
+            sink.on_failure(500, "the streamed reply failed")
+        else:
+            sink.on_response_end(b"")

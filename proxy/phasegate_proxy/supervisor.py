@@ -1,0 +1,173 @@
+"""The proxy's first process: it keeps workers running and configured, and carries no traffic."""
+
+import asyncio
+import logging
+import resource
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from time import monotonic
+
+from phasegate_core.snapshot import Snapshot, Update
+from phasegate_proxy import limiter, sockets
+from phasegate_proxy.admin import serve_admin
+from phasegate_proxy.control import Configure, Drain, Scrape
+from phasegate_proxy.log_writer import DROPPED_LINES, LogWriter
+from phasegate_proxy.metrics import Metric, Sample
+from phasegate_proxy.settings import ProxySettings
+from phasegate_proxy.worker_process import WorkerProcess
+
+logger = logging.getLogger(__name__)
+
+Apply = Callable[[Update], Awaitable[None]]
+Source = Callable[[Apply], Awaitable[None]]
+"""Calls `apply` with each update, for ever. The first one is full."""
+
+_RESTART_PAUSE = 1.0
+_SCRAPE_TIMEOUT = 5.0
+_WORKERS = Metric("phasegate_workers", "gauge", "Workers that have the whole configuration.")
+_RESTARTS = Metric("phasegate_worker_restarts", "counter", "Workers that ended and were replaced.")
+_VERSION = Metric("phasegate_configuration_version", "gauge", "The configuration being served.")
+
+
+async def serve(settings: ProxySettings, source: Source) -> None:
+    """Serve until SIGTERM or SIGINT. Raises `OSError` or `ValueError` if it cannot start."""
+    with suppress(ValueError, OSError):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    async with AsyncExitStack() as stack:
+        limiter_settings = stack.enter_context(limiter.prepare(settings.redis, settings.workers))
+        log = LogWriter(settings.access_log) if settings.access_log else None
+        if log:
+            stack.callback(log.close)
+        supervisor = Supervisor(settings, limiter_settings, log)
+        if settings.admin:
+            listener = sockets.bind(settings.admin)
+            await stack.enter_async_context(serve_admin(listener, supervisor))
+            logger.info("health and metrics on http://%s", sockets.spelled(listener.getsockname()))
+        await supervisor.run(source)
+
+
+class Supervisor:
+    def __init__(
+        self,
+        settings: ProxySettings,
+        limiter_settings: limiter.LimiterSettings,
+        log: LogWriter | None,
+    ) -> None:
+        self._settings = settings
+        self._limiter_settings = limiter_settings
+        self._log = log
+        self._sockets = {
+            scheme: sockets.bind_each(address, settings.workers)
+            for scheme, address in (("http", settings.http), ("https", settings.https))
+            if address
+        }
+        self._snapshot = Snapshot()
+        self._workers: dict[int, WorkerProcess] = {}
+        self._has_configuration = self._is_draining = False
+        self._all_configured = asyncio.Event()
+        self._stop_requested = asyncio.Event()
+        self._restarts = 0
+
+    @property
+    def is_ready(self) -> bool:
+        return (
+            self._configured_count() == self._settings.workers and not self._stop_requested.is_set()
+        )
+
+    async def run(self, source: Source) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
+        keepers = asyncio.gather(*map(self._keep_worker, range(self._settings.workers)))
+        following = asyncio.ensure_future(source(self._apply))
+        waiting = asyncio.create_task(self._stop_after_delay())
+        try:
+            await next(asyncio.as_completed([keepers, following, waiting]))
+        finally:
+            waiting.cancel()
+            self._drain()
+            try:
+                await keepers  # updates still arrive meanwhile: retries need current endpoints
+            finally:
+                following.cancel()
+                await asyncio.wait([following])
+
+    async def samples(self) -> list[Sample]:
+        samples = [
+            Sample(_WORKERS, (), self._configured_count()),
+            Sample(_RESTARTS, (), self._restarts),
+            Sample(_VERSION, (), self._snapshot.version),
+            Sample(DROPPED_LINES, (), self._log.dropped_lines if self._log else 0),
+        ]
+        async with asyncio.timeout(_SCRAPE_TIMEOUT):  # a partial sum would look like a reset
+            parts = await asyncio.gather(*(w.call(Scrape()) for w in self._workers.values()))
+        return samples + [sample for part in parts for sample in part]
+
+    async def _apply(self, update: Update) -> None:
+        change = self._snapshot.apply(update)
+        is_first, self._has_configuration = not self._has_configuration, True
+        await asyncio.gather(
+            *(self._configure(worker, change) for worker in self._workers.values())
+        )
+        if is_first:
+            await self._all_configured.wait()
+            addresses = (
+                f"{scheme}://{sockets.spelled(each[0].getsockname())}"
+                for scheme, each in self._sockets.items()
+            )
+            logger.info("serving on %s", " and ".join(addresses))
+
+    def _configure(self, worker: WorkerProcess, update: Update) -> Awaitable[object]:
+        def note(_: object) -> None:
+            worker.is_configured = not worker.has_ended
+            if self._configured_count() == self._settings.workers:
+                self._all_configured.set()
+
+        answer = worker.call(Configure(update))
+        answer.add_done_callback(note)
+        return answer
+
+    def _configured_count(self) -> int:
+        return sum(worker.is_configured for worker in self._workers.values())
+
+    async def _keep_worker(self, index: int) -> None:
+        while not self._is_draining:
+            started = monotonic()
+            listeners: dict[str, socket.socket] = {
+                s: each[index] for s, each in self._sockets.items()
+            }
+            worker = await WorkerProcess.start(
+                self._settings, self._limiter_settings, index, listeners
+            )
+            self._workers[index] = worker
+            if self._is_draining:
+                worker.call(Drain())
+            elif self._has_configuration:
+                self._configure(worker, self._snapshot.whole())
+            code = await worker.attend(self._log.write if self._log else lambda _: None)
+            if not self._is_draining:
+                self._restarts += 1
+                logger.error("worker %d ended with code %s; starting another", index, code)
+                await asyncio.sleep(started + _RESTART_PAUSE - monotonic())
+
+    def _on_signal(self, number: int) -> None:
+        if self._stop_requested.is_set() and number == signal.SIGINT:  # the user has had enough
+            self._drain()
+            for worker in self._workers.values():
+                worker.process.kill()
+        self._stop_requested.set()
+
+    async def _stop_after_delay(self) -> None:
+        """Load balancers go on sending new connections for a while after readiness fails."""
+        await self._stop_requested.wait()
+        logger.info("draining")
+        await asyncio.sleep(self._settings.drain_delay if self._all_configured.is_set() else 0)
+
+    def _drain(self) -> None:
+        self._is_draining = True
+        for index, worker in self._workers.items():
+            worker.call(Drain())
+            for each in self._sockets.values():
+                each[index].close()

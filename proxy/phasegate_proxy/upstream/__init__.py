@@ -1,0 +1,1 @@
+"""Everything between an admitted request and the backend's answer."""

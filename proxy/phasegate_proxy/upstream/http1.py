@@ -1,0 +1,282 @@
+"""HTTP/1.1 to a backend."""
+
+import re
+import socket
+from contextlib import suppress
+from time import monotonic
+
+from phasegate_proxy.deadlines import Watch
+from phasegate_proxy.upstream.interfaces import Attempt, Loss
+from phasegate_proxy.upstream.pool import IDLE_TIMEOUT, Pool, Trust
+from phasegate_proxy.wire.connection import Connection
+from phasegate_proxy.wire.framing import (
+    BodyReader,
+    ChunkedReader,
+    OpenReader,
+    SizedReader,
+    chunk,
+    last_chunk,
+)
+from phasegate_proxy.wire.heads import MAX_HEAD_BYTES, MalformedError, Options, read_response
+
+MAX_IDLE_CONNECTIONS = 512
+# Common servers close an idle connection after two seconds, and a request sent at that moment is
+# lost. One that cannot be repeated therefore takes only a connection that was just used.
+SURELY_OPEN_SECONDS = 1.0
+
+_head_end = re.compile(rb"\n\r?\n").search
+_status_line = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d) ?([^\0-\x08\n-\x1f\x7f]*)(?=\r\n|\Z)").match
+_REPAIRS = [
+    (re.compile(rb"\r?\n[ \t]+"), b" "),
+    (re.compile(rb"\r?\n([^: \t\n]*)[ \t]*"), rb"\r\n\1"),
+]
+
+
+class Http1Upstream(Connection):
+    def __init__(self, pool: "Http1Pool") -> None:
+        self._pool = pool
+        self._attempt: Attempt | None = None
+        self._reader: BodyReader | None = None
+        self._partial_head = b""
+        self._is_reused = self._has_heard = self._is_paused = self._is_tunnel = False
+        self._chunking = self._request_sent = self._keep_alive = self._awaits_request = False
+        self._method = self._upgrade = b""
+        self._status = 0
+        self._spare: socket.socket | None = None
+
+    def send_request(
+        self,
+        attempt: Attempt,
+        method: bytes,
+        target: bytes,
+        headers: bytes,
+        upgrade: bytes,
+        length: int | None,
+        data: bytes,
+        ended: bool,
+    ) -> None:
+        self._attempt = attempt
+        self._method = method
+        self._upgrade = upgrade
+        self._request_sent = ended
+        self._has_heard = False
+        self._chunking = length is None
+        if length is None:
+            headers += b"\r\nTransfer-Encoding: chunked"
+            data = chunk(data) + last_chunk() if ended else chunk(data)
+        elif upgrade:
+            headers += b"\r\nConnection: Upgrade\r\nUpgrade: " + upgrade
+        self.write(b"%b %b HTTP/1.1%b\r\n\r\n%b" % (method, target, headers, data))
+
+    def send_data(self, data: bytes) -> None:
+        # A backend may refuse an upload and close. The next write then fails and closes the
+        # transport with that answer unread, but a second handle can still read it.
+        if not (self._spare or self._has_heard or self._pool.trust or self.transport.is_closing()):
+            with suppress(OSError):
+                self._spare = self.transport.get_extra_info("socket").dup()
+        self.write(chunk(data) if self._chunking else data)
+
+    def send_end(self, trailers: bytes) -> None:
+        self._request_sent = True
+        if self._is_tunnel:
+            self.write_eof()
+        elif self._chunking:
+            self.write(last_chunk(trailers))
+        if self._awaits_request and self._attempt:
+            self._end_response(self._attempt, b"")
+
+    def abort(self) -> None:
+        self._attempt = None
+        if self._is_tunnel:
+            self._pool.close_soon(self)
+        else:
+            self.transport.abort()
+
+    def pause_reading(self) -> None:
+        self._is_paused = True
+        super().pause_reading()
+
+    def pause_writing(self) -> None:
+        if self._attempt:
+            self._attempt.pause_request()
+
+    def resume_writing(self) -> None:
+        if self._attempt:
+            self._attempt.resume_request()
+
+    def data_received(self, data: bytes) -> None:
+        attempt = self._attempt
+        if attempt is None or self._awaits_request:  # nobody asked for these bytes
+            self.transport.abort()
+            return
+        self._has_heard = True
+        try:
+            if self._reader is None:
+                self._read_head(attempt, data)
+            else:
+                payload, rest = self._reader.read(data)
+                if payload:
+                    attempt.on_response_data(payload)
+                if rest is not None and self._attempt is attempt:
+                    self._end_response(attempt, rest)
+        except MalformedError as error:
+            self.abort()
+            attempt.on_loss(Loss.BROKEN, f"the backend's answer is malformed: {error}")
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._pool.forget(self)
+        if spare := self._spare:
+            self._spare = None
+            with spare, suppress(OSError):
+                while self._attempt and (data := spare.recv(MAX_HEAD_BYTES, socket.MSG_DONTWAIT)):
+                    self.data_received(data)
+        attempt, self._attempt = self._attempt, None
+        if attempt is None:
+            return
+        if self._awaits_request or (isinstance(self._reader, OpenReader) and error is None):
+            attempt.on_response_end(self._reader.trailers if self._reader else b"")
+        else:
+            is_stale = self._is_reused and not self._has_heard
+            attempt.on_loss(
+                Loss.STALE if is_stale else Loss.BROKEN, "the backend closed the connection"
+            )
+
+    def _read_head(self, attempt: Attempt, data: bytes) -> None:
+        if self._partial_head:
+            data, self._partial_head = self._partial_head + data, b""
+        while end := _head_end(data, 0, MAX_HEAD_BYTES):
+            head, data = data[: end.start()].removesuffix(b"\r"), data[end.end() :]
+            try:
+                status, reason, headers, length, options = self._parse(head)
+            except MalformedError:
+                status, reason, headers, length, options = self._parse(_repaired(head))
+                self._keep_alive = False
+            if status >= 200 or status == 101:
+                self._begin_body(attempt, status, reason, headers, length, options, data)
+                return
+            attempt.on_interim(status, headers)
+        if len(data) >= MAX_HEAD_BYTES:
+            raise MalformedError(f"its head is larger than {MAX_HEAD_BYTES} bytes")
+        if not b"HTTP/1.".startswith(data[:7]):
+            raise MalformedError("it is not HTTP/1")
+        self._partial_head = data
+
+    def _parse(self, head: bytes) -> tuple[int, bytes, bytes, int | None, Options]:
+        if not (line := _status_line(head)):
+            raise MalformedError("it is not HTTP/1")
+        minor, status, reason = line.groups()
+        headers, length, options = read_response(head[line.end() :])
+        self._keep_alive = not options.close and (minor == b"1" or options.keep_alive)
+        return int(status), reason, headers, length, options
+
+    def _begin_body(
+        self,
+        attempt: Attempt,
+        status: int,
+        reason: bytes,
+        headers: bytes,
+        length: int | None,
+        options: Options,
+        data: bytes,
+    ) -> None:
+        reader: BodyReader
+        if status == 101:
+            if not (self._upgrade and options.upgrade):
+                raise MalformedError("it switches protocol unasked")
+            headers += b"\r\nConnection: Upgrade\r\nUpgrade: " + options.upgrade
+            self._is_tunnel = True
+            reader, length = OpenReader(), None
+        elif status == 304 or status == 204 or self._method == b"HEAD":
+            reader, length = SizedReader(0), 0
+        elif length is not None:
+            reader = SizedReader(length)
+        else:
+            reader = ChunkedReader() if options.chunked else OpenReader()
+        payload, rest = reader.read(data)
+        if rest is not None and self._request_sent and not reader.trailers:
+            self._release(rest)
+            attempt.on_response(status, reason, headers, length, payload, True)
+            return
+        self._reader, self._status = reader, status
+        attempt.on_response(status, reason, headers, length, payload, False)
+        if rest is not None and self._attempt is attempt:
+            self._end_response(attempt, rest)
+
+    def _end_response(self, attempt: Attempt, rest: bytes) -> None:
+        # A backend that accepts a request before it has read all of it still wants the rest.
+        self._awaits_request = (
+            not self._request_sent and self._status < 300 and self._keep_alive and not rest
+        )
+        if not self._awaits_request:
+            trailers = self._reader.trailers if self._reader else b""
+            self._release(rest)
+            attempt.on_response_end(trailers)
+
+    def _release(self, rest: bytes) -> None:
+        self._attempt = self._reader = None
+        if self._spare:
+            self._spare.close()
+            self._spare = None
+        if self._is_paused:
+            self._is_paused = False
+            self.resume_reading()
+        if rest or not self._request_sent:
+            self.transport.abort()
+        elif self._keep_alive and not self.transport.get_write_buffer_size():
+            self._is_reused = True
+            self._pool.give_back(self)
+        else:
+            self._pool.close_soon(self)
+
+
+def _repaired(head: bytes) -> bytes:
+    """Mend what RFC 9112 lets a proxy mend: folded lines, bare LFs, blanks before a colon."""
+    for fault, replacement in _REPAIRS:
+        head = fault.sub(replacement, head)
+    return head
+
+
+class Http1Pool(Pool):
+    def __init__(self, host: str, port: int, trust: Trust | None, watch: Watch[Pool]) -> None:
+        super().__init__(host, port, trust, watch)
+        self._idle_since: dict[Http1Upstream, float] = {}
+        self._closing_since: dict[Http1Upstream, float] = {}
+
+    def take(self, repeatable: bool) -> Http1Upstream | None:
+        while self._idle_since:
+            connection, since = self._idle_since.popitem()
+            if not repeatable and monotonic() - since > SURELY_OPEN_SECONDS:
+                connection.transport.close()
+            elif not connection.transport.is_closing():
+                return connection
+        return None
+
+    async def connect(self) -> Http1Upstream:
+        return await self._open(lambda: Http1Upstream(self), "http/1.1")
+
+    def give_back(self, connection: Http1Upstream) -> None:
+        if self.is_retired or len(self._idle_since) >= MAX_IDLE_CONNECTIONS:
+            connection.transport.close()
+        else:
+            if not self._idle_since:
+                self.watch.add(self)
+            self._idle_since[connection] = monotonic()
+
+    def close_soon(self, connection: Http1Upstream) -> None:
+        """Close once the backend has read what was written, or has had the time to."""
+        if not connection.transport.is_closing():
+            self._closing_since[connection] = monotonic()
+            self.watch.add(self)
+            connection.transport.close()
+
+    def forget(self, connection: Http1Upstream) -> None:
+        self._idle_since.pop(connection, None)
+        self._closing_since.pop(connection, None)
+
+    def expire(self, now: float) -> None:
+        for connection, since in [*self._idle_since.items(), *self._closing_since.items()]:
+            if now - since > IDLE_TIMEOUT or (self.is_retired and connection in self._idle_since):
+                self.forget(connection)
+                connection.transport.abort()
+        if not (self._idle_since or self._closing_since):
+            self.watch.discard(self)

@@ -1,0 +1,165 @@
+"""HTTP/2 to a backend. Many clients' requests share a connection."""
+
+import asyncio
+from time import monotonic
+
+from phasegate_proxy import fields
+from phasegate_proxy.deadlines import Watch
+from phasegate_proxy.request import REASONS
+from phasegate_proxy.upstream.interfaces import Attempt, Loss
+from phasegate_proxy.upstream.pool import IDLE_TIMEOUT, Pool, Trust
+from phasegate_proxy.wire.heads import MalformedError, read_response
+from phasegate_proxy.wire.http2 import (
+    CANCEL,
+    REFUSED_STREAM,
+    Headers,
+    Http2Connection,
+    Http2Stream,
+    split_headers,
+)
+
+# Only the streams' own windows may bind, or one slow client would stall the others.
+_CONNECTION_WINDOW = 2**31 - 1
+_SUSPICIOUS_SILENCE = 1.0
+
+
+class Http2Call(Http2Stream):
+    connection: "Http2Upstream"
+    _attempt: Attempt | None = None
+    _has_head = False
+    _opened = 0.0
+
+    def send_request(
+        self,
+        attempt: Attempt,
+        method: bytes,
+        target: bytes,
+        headers: bytes,
+        upgrade: bytes,
+        length: int | None,
+        data: bytes,
+        ended: bool,
+    ) -> None:
+        self._attempt = attempt
+        self._is_head = method == b"HEAD"
+        self._is_reused = self.connection.last_heard > 0
+        self._opened = monotonic()
+        pairs = fields.pairs(headers)
+        pseudo = [(b":method", method), (b":scheme", self.connection.scheme), (b":path", target)]
+        pseudo += [(b":authority", value) for name, value in pairs if name == b"host"]
+        self.open(pseudo + [pair for pair in pairs if pair[0] != b"host"], ended and not data)
+        if data:
+            self.send_data(data, ended)
+
+    def abort(self) -> None:
+        self._attempt = None
+        self.reset(CANCEL)
+        # A connection that has gone dead without closing must not take further requests.
+        if self.connection.last_heard < self._opened < monotonic() - _SUSPICIOUS_SILENCE:
+            self.connection.is_suspect = True
+
+    def on_headers(self, headers: Headers, ended: bool) -> None:
+        if not (attempt := self._attempt):
+            return
+        pseudo, block = split_headers(headers)
+        status = int(pseudo[b":status"])
+        try:
+            block, length, _ = read_response(block)
+        except MalformedError as error:
+            self.abort()
+            attempt.on_loss(Loss.BROKEN, f"the backend's answer is malformed: {error}")
+            return
+        if status < 200:
+            attempt.on_interim(status, block)
+            return
+        self._has_head = True
+        if self._is_head or status in (204, 304):
+            length, ended = 0, True
+        if ended:
+            self._detach()
+        attempt.on_response(status, REASONS.get(status, "").encode(), block, length, b"", ended)
+
+    def on_data(self, data: bytes) -> None:
+        if self._attempt:
+            self._attempt.on_response_data(data)
+
+    def on_end(self, trailers: bytes) -> None:
+        if attempt := self._attempt:
+            self._detach()
+            attempt.on_response_end(trailers)
+
+    def on_closed(self, code: int | None) -> None:
+        attempt, self._attempt = self._attempt, None
+        if not attempt:
+            return
+        if code is None:
+            loss = Loss.STALE if self._is_reused and not self._has_head else Loss.BROKEN
+            attempt.on_loss(loss, "the backend closed the connection")
+        else:
+            loss = Loss.DECLINED if code == REFUSED_STREAM else Loss.BROKEN
+            attempt.on_loss(loss, f"the backend reset the stream with code {code}")
+
+    def on_blocked(self) -> None:
+        if self._attempt:
+            self._attempt.pause_request()
+
+    def on_unblocked(self) -> None:
+        if self._attempt:
+            self._attempt.resume_request()
+
+    def _detach(self) -> None:
+        self._attempt = None
+        if self.is_sending:
+            self.reset(CANCEL)
+
+
+class Http2Upstream(Http2Connection[Http2Call]):
+    def __init__(self, pool: "Http2Pool") -> None:
+        super().__init__(is_server=False, window=_CONNECTION_WINDOW)
+        self.scheme = b"https" if pool.trust else b"http"
+        self.is_suspect = False
+        self.last_heard = 0.0
+        self.idle_since = monotonic()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        self.last_heard = monotonic()
+
+    def on_idle(self) -> None:
+        self.idle_since = monotonic()
+
+
+class Http2Pool(Pool):
+    def __init__(self, host: str, port: int, trust: Trust | None, watch: Watch[Pool]) -> None:
+        super().__init__(host, port, trust, watch)
+        self._connections: list[Http2Upstream] = []
+        self._connecting = asyncio.Lock()
+
+    def take(self, repeatable: bool) -> Http2Call | None:
+        for connection in self._connections:
+            if connection.can_open_stream() and not connection.is_suspect:
+                return Http2Call(connection)
+        return None
+
+    async def connect(self) -> Http2Call:
+        async with self._connecting:  # those who wait here will share what the first one opens
+            if call := self.take(repeatable=True):
+                return call
+            connection = await self._open(lambda: Http2Upstream(self), "h2")
+            self._connections.append(connection)
+            self.watch.add(self)
+            if not connection.can_open_stream():
+                raise ConnectionResetError("the backend takes no HTTP/2 streams")
+            return Http2Call(connection)
+
+    def expire(self, now: float) -> None:
+        for connection in self._connections:
+            is_spent = self.is_retired or connection.is_suspect
+            if not connection.streams and (is_spent or now - connection.idle_since > IDLE_TIMEOUT):
+                connection.shut_down()
+                connection.flush()
+                connection.is_open = False
+                connection.transport.abort()
+        self._connections = [connection for connection in self._connections if connection.is_open]
+        if not self._connections:
+            self.watch.discard(self)

@@ -1,0 +1,92 @@
+"""How connections to an endpoint are made and kept."""
+
+import asyncio
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import lru_cache
+from time import monotonic
+from typing import TypeVar
+
+from msgspec import Struct
+
+from phasegate_proxy.deadlines import Watch
+from phasegate_proxy.upstream.interfaces import Upstream
+
+IDLE_TIMEOUT = 30.0
+
+P = TypeVar("P", bound=asyncio.Protocol)
+
+
+class Trust(Struct, frozen=True):
+    """Which certificates a backend may present."""
+
+    authorities: bytes | None = None
+    """PEM. By default the system's."""
+    server_name: str | None = None
+    verify: bool = True
+
+
+class Dial(Struct, frozen=True, eq=False):
+    """What a policy says about connections. None leaves it to the Service."""
+
+    http2: bool | None
+    trust: Trust | None
+
+
+@lru_cache(maxsize=4096)
+def shared_dial(http2: bool | None, trust: Trust | None) -> Dial:
+    """Equal settings give the same object, so that they share pools, across edits too."""
+    return Dial(http2, trust)
+
+
+@lru_cache(maxsize=256)
+def _tls_context(authorities: bytes | None, verify: bool, protocol: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(
+        cadata=authorities.decode("ascii", "ignore") if authorities else None
+    )
+    context.set_alpn_protocols([protocol])
+    # Newer Pythons turn on strict checks that many private authorities fail.
+    context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
+    if not verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+class Pool(ABC):
+    """It joins `watch` while it has connections that may need closing."""
+
+    def __init__(self, host: str, port: int, trust: Trust | None, watch: "Watch[Pool]") -> None:
+        self.deadline = 0.0
+        self.is_retired = False
+        self.trust = trust
+        self.watch = watch
+        self._address = (host, port)
+
+    @abstractmethod
+    def take(self, repeatable: bool) -> Upstream | None:
+        """A way to the endpoint that is open now. `repeatable` requests can risk a stale one."""
+
+    @abstractmethod
+    async def connect(self) -> Upstream:
+        """Raises `OSError`."""
+
+    @abstractmethod
+    def expire(self, now: float) -> None:
+        """Close what has been idle for too long or, once retired, is idle at all."""
+
+    def retire(self) -> None:
+        """Close idle connections now, and the others when their requests end."""
+        self.is_retired = True
+        self.expire(monotonic())
+
+    async def _open(self, factory: Callable[[], P], protocol: str) -> P:
+        trust = self.trust
+        _, connection = await asyncio.get_running_loop().create_connection(
+            factory,
+            *self._address,
+            ssl=_tls_context(trust.authorities, trust.verify, protocol) if trust else None,
+            server_hostname=(trust.server_name or self._address[0]) if trust else None,
+        )
+        return connection

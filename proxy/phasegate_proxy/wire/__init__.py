@@ -1,0 +1,1 @@
+"""Wire protocols: everything between a socket and a request."""

@@ -1,0 +1,185 @@
+"""Checks a message's header block, and takes out what belongs to one connection only.
+
+llhttp judges the syntax. One pass of a pattern then finds the few fields that a proxy must know.
+"""
+
+import re
+import time
+from email.utils import formatdate
+from functools import lru_cache, partial
+
+import httptools
+from msgspec import Struct
+
+from phasegate_proxy import fields, forwarded
+
+MAX_HEAD_BYTES = 64 * 1024
+MAX_TARGET_BYTES = 16 * 1024
+MAX_HEADERS = 256
+SERVER = b"\r\nServer: phasegate"
+METHOD = rb"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,64}"
+TARGET = rb"[^\0- \x7f]+"
+
+_HOP_BY_HOP = rb"connection|keep-alive|proxy-connection|transfer-encoding|te|upgrade|http2-settings"
+# Each empty group marks a field as present. A lone `Connection: keep-alive` needs no more study.
+_EITHER_WAY = rb"content-length:([^\r]*)|connection: keep-alive(?![^\r])()|(?:%b):()"
+_scan_request = re.compile(
+    rb"(?i)(?:\r\n(?:host:(?(2)())[ \t]*([^\r]*)|user-agent:[ \t]*([^\r]*)|%b|(?:%b):()|)[^\r]*)*"
+    % (_EITHER_WAY % (_HOP_BY_HOP + b"|expect"), forwarded.NAMES)
+).match
+_scan_response = re.compile(
+    rb"(?i)(?:\r\n(?:date:()|server:()|%b|)[^\r]*)*" % (_EITHER_WAY % _HOP_BY_HOP)
+).match
+_hop_by_hop = re.compile(rb"\n((?i:%b|expect)):([^\r]*)" % _HOP_BY_HOP).findall
+_strip_hop_by_hop = partial(re.compile(rb"\r\n(?i:%b|expect):[^\r]*" % _HOP_BY_HOP).sub, b"")
+_strip_from_trailers = fields.remover([b"content-length", b"host", b"authorization", b"cookie"])
+_NOT_REMOVABLE = {b"close", b"keep-alive", b"upgrade", b"te", b"host", b"content-length"}
+# A tunnel that carries HTTP would take requests past every guard.
+_CARRIES_HTTP = (b"h2", b"http", b"tls")
+
+
+class MalformedError(Exception):
+    """The message cannot be relayed, and nothing after it on its connection can be trusted."""
+
+    def __init__(self, cause: str, status: int = 400) -> None:
+        super().__init__(cause)
+        self.status = status
+
+
+class Options(Struct, frozen=True, gc=False):
+    """What the hop-by-hop fields said."""
+
+    close: bool = False
+    keep_alive: bool = False
+    chunked: bool = False
+    upgrade: bytes = b""
+    expects_continue: bool = False
+
+
+_NO_OPTIONS = Options()
+_KEEP_ALIVE = Options(keep_alive=True)
+
+
+class RequestHead(Struct, gc=False):
+    method: bytes
+    target: bytes
+    protocol: str
+    headers: bytes
+    host: bytes | None
+    user_agent: bytes
+    length: int | None
+    is_forwarded: bool
+    """Whether it has any of the headers that only proxies may set."""
+    options: Options
+
+
+def read_request(method: bytes, target: bytes, protocol: str, block: bytes) -> RequestHead:
+    if len(target) > MAX_TARGET_BYTES:
+        raise MalformedError(f"the target is longer than {MAX_TARGET_BYTES} bytes", 414)
+    if len(block) > 4 * MAX_HEADERS and block.count(b"\n") > MAX_HEADERS:
+        raise MalformedError(f"there are more than {MAX_HEADERS} headers", 431)
+    _check(block)
+    found = _scan_request(block).groups()  # type: ignore[union-attr]
+    second_host, host, agent, length, keep_alive, hop_by_hop, is_forwarded = found
+    if second_host is not None:
+        raise MalformedError("there are several Host headers")
+    options = _NO_OPTIONS
+    if hop_by_hop is not None:
+        block, options = _take_options(block, is_request=True)
+    elif keep_alive is not None:
+        block, options = _strip_hop_by_hop(block), _KEEP_ALIVE
+    return RequestHead(
+        method,
+        target,
+        protocol,
+        block,
+        host and host.rstrip(),
+        agent or b"",
+        None if length is None else _number(length),
+        is_forwarded is not None,
+        options,
+    )
+
+
+def read_response(block: bytes) -> tuple[bytes, int | None, Options]:
+    """The block to pass on, the Content-Length, and the options."""
+    _check(block)
+    date, server, length, keep_alive, hop_by_hop = _scan_response(block).groups()  # type: ignore[union-attr]
+    options = _NO_OPTIONS
+    if hop_by_hop is not None:
+        block, options = _take_options(block, is_request=False)
+    elif keep_alive is not None:
+        block, options = _strip_hop_by_hop(block), _KEEP_ALIVE
+    if date is None:
+        block += date_line()
+    if server is None:
+        block += SERVER
+    return block, None if length is None else _number(length), options
+
+
+def read_trailers(block: bytes) -> bytes:
+    _check(block)
+    return _strip_from_trailers(_strip_hop_by_hop(block))
+
+
+def date_line() -> bytes:
+    return _date_line(int(time.time()))
+
+
+@lru_cache(maxsize=1)
+def _date_line(second: int) -> bytes:
+    return fields.line(b"Date", formatdate(second, usegmt=True).encode())
+
+
+def _number(digits: bytes) -> int:
+    if len(digits) > 32:
+        raise MalformedError("Content-Length is too long")
+    return int(digits)
+
+
+def _new_checker() -> httptools.HttpResponseParser:
+    parser = httptools.HttpResponseParser(None)
+    parser.set_dangerous_leniencies(lenient_keep_alive=True)  # it outlives `Connection: close`
+    return parser
+
+
+_checker = _new_checker()
+
+
+def _check(block: bytes) -> None:
+    """A 304 has no body whatever its fields say, so one parser can judge every block."""
+    global _checker
+    try:
+        _checker.feed_data(b"HTTP/1.1 304 %b\r\n\r\n" % block)
+    except httptools.HttpParserError as error:
+        _checker = _new_checker()
+        raise MalformedError(f"bad header: {error}") from None
+
+
+def _take_options(block: bytes, *, is_request: bool) -> tuple[bytes, Options]:
+    said: dict[bytes, list[bytes]] = {}
+    for name, value in _hop_by_hop(block):
+        said.setdefault(name.lower(), []).append(value)
+    connection = fields.tokens(said.get(b"connection", ()))
+    codings = fields.tokens(said.get(b"transfer-encoding", ()))
+    if b"transfer-encoding" in said and codings != [b"chunked"]:
+        is_framed = codings[-1:] == [b"chunked"] and codings.count(b"chunked") == 1
+        raise MalformedError("the only transfer coding is chunked", 501 if is_framed else 400)
+    expectations = fields.tokens(said.get(b"expect", ()))
+    if is_request and expectations not in ([], [b"100-continue"]):
+        raise MalformedError("the only expectation is 100-continue", 417)
+    upgrade = b",".join(said.get(b"upgrade", ())).strip()
+    carries_http = any(name.startswith(_CARRIES_HTTP) for name in fields.tokens([upgrade]))
+    if carries_http or (is_request and b"upgrade" not in connection):
+        upgrade = b""
+
+    block = _strip_hop_by_hop(block)
+    if listed := set(connection) - _NOT_REMOVABLE:
+        lines = block.split(b"\r\n")
+        block = b"\r\n".join(
+            line for line in lines if line.partition(b":")[0].lower() not in listed
+        )
+    if is_request and b"trailers" in fields.tokens(said.get(b"te", ())):
+        block += b"\r\nTE: trailers"
+    close, keep_alive = b"close" in connection, b"keep-alive" in connection
+    return block, Options(close, keep_alive, bool(codings), upgrade, bool(expectations))

@@ -1,0 +1,206 @@
+"""HTTP/2 from a client. Each stream becomes the same kind of exchange as an HTTP/1 request."""
+
+import asyncio
+import re
+from time import monotonic
+
+from phasegate_proxy import fields, grpc
+from phasegate_proxy.body import RequestBody
+from phasegate_proxy.exchange import Exchange
+from phasegate_proxy.forwarded import Peer
+from phasegate_proxy.wire.clients import Clients
+from phasegate_proxy.wire.heads import (
+    MAX_HEAD_BYTES,
+    METHOD,
+    TARGET,
+    MalformedError,
+    RequestHead,
+    read_request,
+)
+from phasegate_proxy.wire.http2 import (
+    CANCEL,
+    INTERNAL_ERROR,
+    NO_ERROR,
+    Headers,
+    Http2Connection,
+    Http2Stream,
+    split_headers,
+)
+
+CONNECTION_WINDOW = 8 * 1024 * 1024
+MAX_DISCARDED_BYTES = 1024 * 1024
+SHUTDOWN_NOTICE_SECONDS = 1.0
+GRPC_SEND_TIMEOUT = 3600.0
+"""A gRPC client stops reading a stream whenever its application does."""
+
+_PROTOCOL = "HTTP/2"
+_is_request_line = re.compile(b"%b %b" % (METHOD, TARGET)).fullmatch
+_is_grpc = re.compile(rb"\ncontent-type: %b(?![^\r+;])" % grpc.CONTENT_TYPE).search
+_cookies = re.compile(rb"\r\ncookie: ([^\r]*)")
+_hosts = re.compile(rb"\r\nhost: ([^\r]*)")
+
+
+class Http2Request(Http2Stream):
+    exchange: Exchange | None = None
+    body: RequestBody | None = None
+    is_grpc = False
+    _discarded = 0
+    _progress = (0, 0.0)
+    """How much the client had taken when last looked at, and since when."""
+
+    def send_head(
+        self,
+        status: int,
+        reason: bytes,
+        headers: bytes,
+        length: int | None,
+        data: bytes,
+        ended: bool,
+    ) -> None:
+        self.respond([(b":status", b"%d" % status), *fields.split(headers)], data, ended)
+        if ended:
+            self._finish()
+
+    def send_end(self, trailers: bytes) -> None:
+        super().send_end(trailers)
+        self._finish()
+
+    def tunnel(self, body: RequestBody) -> None:
+        raise AssertionError("an HTTP/2 request never asks to switch protocol")
+
+    def abort(self) -> None:
+        self._finish()
+        self.connection.flush()  # or the reset would overtake what did arrive
+        self.reset(INTERNAL_ERROR)
+
+    def on_data(self, data: bytes) -> None:
+        if self.body:
+            self.body.feed(data)
+        else:
+            self._discarded += len(data)
+            if self._discarded > MAX_DISCARDED_BYTES and not (self.exchange or self.unsent()):
+                self.reset(NO_ERROR)
+
+    def on_end(self, trailers: bytes) -> None:
+        if self.body:
+            self.body.end(trailers)
+
+    def on_closed(self, code: int | None) -> None:
+        exchange, self.exchange, self.body = self.exchange, None, None
+        if exchange:
+            exchange.on_client_gone()
+
+    def on_blocked(self) -> None:
+        if self.exchange:
+            self.exchange.pause_response()
+
+    def on_unblocked(self) -> None:
+        if self.exchange:
+            self.exchange.resume_response()
+
+    def check(self, now: float, send_timeout: float) -> None:
+        """Reset the stream if the client neither takes its response nor ends its request."""
+        unsent = self.unsent()
+        taken, since = self._progress
+        if not since or self.bytes_queued - unsent != taken or (self.exchange and not unsent):
+            self._progress = (self.bytes_queued - unsent, now)
+        elif not unsent:
+            self.reset(NO_ERROR)
+        elif now - since > (GRPC_SEND_TIMEOUT if self.is_grpc else send_timeout):
+            self.reset(CANCEL)
+
+    def _finish(self) -> None:
+        self.exchange = None
+        if self.body:
+            self.body = None
+            self.resume_reading()
+
+
+class Http2Server(Http2Connection[Http2Request]):
+    def __init__(self, clients: Clients, peer: Peer) -> None:
+        super().__init__(is_server=True, window=CONNECTION_WINDOW)
+        self.deadline = 0.0
+        self._clients = clients
+        self._peer = peer
+        self._arrived: list[Http2Request] = []
+        self._idle_since = self._congested_since = monotonic()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._clients.add(self)
+        if self._clients.is_draining:
+            self.drain()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        # Only now, so that a stream that was reset at once costs the backend nothing.
+        arrived, self._arrived = self._arrived, []
+        for stream in arrived:
+            if stream.exchange:
+                stream.exchange.start()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._clients.discard(self)
+        super().connection_lost(error)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._congested_since = monotonic()
+
+    def on_idle(self) -> None:
+        self._idle_since = monotonic()
+
+    def on_request(self, stream_id: int, headers: Headers, ended: bool) -> None:
+        stream = self.streams[stream_id] = Http2Request(self, stream_id)
+        gateway = self._clients.gateway
+        try:
+            head = _read_head(headers, ended)
+            if not ended:
+                stream.body = RequestBody(stream, head.length, head.options.expects_continue)
+                stream.is_grpc = _is_grpc(head.headers) is not None
+            stream.exchange = gateway.open(stream, self._peer, head, stream.body)
+            stream.exchange.request.grpc = stream.is_grpc
+        except MalformedError as error:
+            stream.exchange = gateway.refuse(stream, self._peer, _PROTOCOL, error)
+        self._arrived.append(stream)
+
+    def expire(self, now: float) -> None:
+        limits = self._clients.limits
+        self.deadline = now + min(limits.send_timeout, limits.idle_timeout) / 8
+        idle_for = 0 if self.streams else now - self._idle_since
+        is_stuck = self.is_congested and now - self._congested_since > limits.send_timeout
+        if is_stuck or idle_for > limits.idle_timeout + limits.send_timeout:
+            self.drop()
+        elif idle_for > limits.idle_timeout:
+            self.shut_down()
+        for stream in list(self.streams.values()):
+            stream.check(now, limits.send_timeout)
+
+    def drain(self) -> None:
+        self.announce_shutdown()
+        asyncio.get_running_loop().call_later(SHUTDOWN_NOTICE_SECONDS, self.shut_down)
+
+    def drop(self) -> None:
+        self.transport.abort()
+
+
+def _read_head(headers: Headers, ended: bool) -> RequestHead:
+    """The head as HTTP/1 would have it: one Host, one Cookie, and a length if it is zero."""
+    pseudo, block = split_headers(headers)
+    if len(block) > MAX_HEAD_BYTES:
+        raise MalformedError(f"the head is larger than {MAX_HEAD_BYTES} bytes", 431)
+    method, target = pseudo[b":method"], pseudo.get(b":path", b"*")
+    if not _is_request_line(b"%b %b" % (method, target)):
+        raise MalformedError("bad method or path")
+    if len(crumbs := _cookies.findall(block)) > 1:
+        block = _cookies.sub(b"", block) + fields.line(b"cookie", b"; ".join(crumbs))
+    if (authority := pseudo.get(b":authority")) is not None:
+        if hosts := _hosts.findall(block):
+            if {host.lower() for host in hosts} != {authority.lower()}:
+                raise MalformedError("Host differs from :authority")
+            block = _hosts.sub(b"", block)
+        block = b"\r\nhost: " + authority + block
+    head = read_request(method, target, _PROTOCOL, block)
+    if ended and head.length is None and method in (b"POST", b"PUT", b"PATCH"):
+        head.headers += b"\r\ncontent-length: 0"
+    return head

@@ -1,0 +1,156 @@
+"""TLS towards clients.
+
+Session tickets are sealed by the context that a handshake starts on. `_SHARED` is made when this
+module is imported, before workers fork, so any worker of a pod resumes any other's sessions.
+"""
+
+import logging
+import os
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from phasegate_core.snapshot import ANY_HOST, Certificate, ClientAuthority, Host
+from phasegate_proxy.configuration import Configuration
+
+logger = logging.getLogger(__name__)
+
+
+def _new_context() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.options |= ssl.OP_NO_RENEGOTIATION
+    context.set_ciphers("ECDHE+AES128+AESGCM:ECDHE+AESGCM:ECDHE+CHACHA20")
+    context.set_alpn_protocols(["h2", "http/1.1"])
+    return context
+
+
+def _self_signed() -> Certificate:
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name(
+        [x509.NameAttribute(x509.NameOID.COMMON_NAME, "Phasegate default certificate")]
+    )
+    now = datetime.now(UTC)
+    certificate = x509.CertificateBuilder(
+        name, name, key.public_key(), x509.random_serial_number(),
+        now - timedelta(days=1), now + timedelta(days=3650),
+    ).sign(key, hashes.SHA256())  # fmt: skip
+    pem = serialization.Encoding.PEM
+    return Certificate(
+        chain=certificate.public_bytes(pem),
+        key=key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
+    )
+
+
+_SHARED = _new_context()
+_LAST_RESORT = _self_signed()
+
+
+class ServerTls:
+    def __init__(self, configuration: Configuration) -> None:
+        self._snapshot = configuration.snapshot
+        self._router = configuration.router
+        self.shared_context = _SHARED
+        _SHARED.sni_callback = self._present_certificate
+
+    def hosts_for(self, name: str) -> list[Host]:
+        return [self._snapshot.hosts[key] for key in self._router.keys_for(name)]
+
+    def context_asking_for(self, authority: ClientAuthority, name: str) -> ssl.SSLContext:
+        """A handshake must start on this one: a later switch cannot ask for a certificate."""
+        return _context(self._certificate_for(name), authority.certificates)
+
+    def _present_certificate(self, connection: Any, name: str | None, _: object) -> None:
+        connection.context = _context(self._certificate_for(_normalised(name)), None)
+
+    def _certificate_for(self, name: str) -> Certificate:
+        for host in (*self.hosts_for(name), self._snapshot.hosts.get(ANY_HOST)):
+            if host and (certificate := self._snapshot.certificates.get(host.certificate or "")):
+                return certificate
+        return _LAST_RESORT
+
+
+def _normalised(name: str | None) -> str:
+    return (name or "").lower().removesuffix(".")
+
+
+@lru_cache(maxsize=2048)
+def _context(certificate: Certificate, authorities: bytes | None) -> ssl.SSLContext:
+    context = _new_context()
+    try:
+        with _as_file(certificate.chain) as chain, _as_file(certificate.key) as key:
+            context.load_cert_chain(chain, key, password=b"")
+    except OSError as error:
+        logger.error("a certificate cannot be used, so the built-in one stands in: %s", error)
+        return _context(_LAST_RESORT, authorities)
+    if authorities:
+        # Optional, so that a client without one gets an answer that says so.
+        context.verify_mode = ssl.CERT_OPTIONAL
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.load_verify_locations(cadata=authorities.decode("ascii", "ignore"))
+    return context
+
+
+@contextmanager
+def _as_file(data: bytes) -> Iterator[str]:
+    """OpenSSL wants a path, and keys must not touch a disk. A pipe holds 64 KiB."""
+    reading, writing = os.pipe()
+    try:
+        os.set_blocking(writing, False)
+        with open(writing, "wb") as pipe:
+            pipe.write(data)
+        yield f"/dev/fd/{reading}"
+    finally:
+        os.close(reading)
+
+
+def server_name_in(hello: bytes) -> str | None:
+    """The name that a ClientHello asks for: empty if it has none, None if it is incomplete."""
+    incoming = ssl.MemoryBIO()
+    incoming.write(hello)
+    handshake: Any = _SNIFFER.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
+    handshake.asked_for = ""
+    try:
+        handshake.do_handshake()
+    except ssl.SSLWantReadError:
+        return None
+    except ssl.SSLError:
+        pass
+    return _normalised(handshake.asked_for)
+
+
+def _note_name(handshake: Any, name: str | None, _: object) -> int:
+    handshake.asked_for = name
+    return ssl.ALERT_DESCRIPTION_HANDSHAKE_FAILURE
+
+
+_SNIFFER = _new_context()
+_SNIFFER.sni_callback = _note_name
+
+
+@lru_cache(maxsize=256)
+def describe_certificate(der: bytes) -> dict[str, Any]:
+    """A client's certificate as expressions see it."""
+    certificate = x509.load_der_x509_certificate(der)
+    common_names = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
+    names = x509.SubjectAlternativeName([])
+    with suppress(x509.ExtensionNotFound):
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return {
+        "subject": certificate.subject.rfc4514_string(),
+        "commonName": common_names[0].value if common_names else "",
+        "issuer": certificate.issuer.rfc4514_string(),
+        "serial": f"{certificate.serial_number:x}",
+        "fingerprint": certificate.fingerprint(hashes.SHA256()).hex(),
+        "dnsNames": names.get_values_for_type(x509.DNSName),
+        "uris": names.get_values_for_type(x509.UniformResourceIdentifier),
+        "emails": names.get_values_for_type(x509.RFC822Name),
+        "pem": certificate.public_bytes(serialization.Encoding.PEM).decode(),
+    }

@@ -1,0 +1,143 @@
+"""A worker process: one event loop that serves traffic and takes its orders from the supervisor."""
+
+import asyncio
+import gc
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+import uvloop
+
+from phasegate_proxy.configuration import Configuration
+from phasegate_proxy.control import Channel, Configure, Done, Drain, Samples, Scrape
+from phasegate_proxy.destinations import Destinations
+from phasegate_proxy.gateway import Gateway
+from phasegate_proxy.limiter import Limiter, LimiterSettings
+from phasegate_proxy.log_writer import DROPPED_LINES
+from phasegate_proxy.metrics import Metric, Sample
+from phasegate_proxy.recorder import Recorder
+from phasegate_proxy.settings import ProxySettings, log_to_stderr
+from phasegate_proxy.steps.context import Services
+from phasegate_proxy.upstream.backends import Backends
+from phasegate_proxy.wire.clients import Clients
+from phasegate_proxy.wire.listeners import Listeners
+
+_TICK = 0.05
+_SAMPLES_PER_TURN = 500
+_CONNECTIONS = Metric("phasegate_connections", "gauge", "Open client connections.")
+_TURNED_AWAY = Metric("phasegate_refused_connections", "counter", "Connections past the limit.")
+_RELAYS = Metric("phasegate_upstream_requests_in_flight", "gauge", "Requests at backends.")
+_UNMIRRORED = Metric("phasegate_dropped_mirror_requests", "counter", "Copies that were not sent.")
+_LAG = Metric(
+    "phasegate_event_loop_lag_seconds",
+    "gauge",
+    "The longest delay of a worker's event loop since the last scrape.",
+    merge="max",
+)
+
+
+def main(
+    settings: ProxySettings,
+    limiter_settings: LimiterSettings,
+    index: int,
+    control: socket.socket,
+    listeners: dict[str, socket.socket],
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal tells every process; one is enough
+    log_to_stderr()
+    # Requests leave no cycles behind, so frequent collections would only find live ones.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
+
+    async def run() -> None:
+        worker = Worker(settings, Limiter(limiter_settings, index), await Channel.open(control))
+        await worker.run(listeners)
+
+    uvloop.run(run())
+
+
+class Worker:
+    def __init__(self, settings: ProxySettings, limiter: Limiter, channel: Channel) -> None:
+        self._settings = settings
+        self._limiter = limiter
+        self._channel = channel
+        self._recorder = Recorder(channel if settings.access_log else None)
+        self._backends = Backends(Destinations(settings.name_servers))
+        self._configuration = Configuration(Services(limiter, time.time), self._backends)
+        self._gateway = Gateway(
+            self._configuration, settings.trusted_proxies, self._recorder.record
+        )
+        self._clients = Clients(self._gateway, settings.limits)
+        self._listeners = Listeners(self._clients, settings.proxy_protocol)
+        self._stopping = asyncio.Event()
+        self._lag = 0.0
+
+    async def run(self, sockets: dict[str, socket.socket]) -> None:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._stopping.set)
+        self._limiter.start()
+        async with asyncio.TaskGroup() as group:
+            chores = [
+                group.create_task(chore)
+                for chore in (
+                    self._obey(sockets),
+                    self._tick(),
+                    self._gateway.relays.sweep(_TICK),
+                    self._clients.sweep(0.5),
+                    self._backends.pools.sweep(1.0),
+                )
+            ]
+            await self._stopping.wait()
+            await self._drain()
+            for chore in chores:
+                chore.cancel()
+        await self._limiter.close()
+        self._recorder.flush()
+        await self._channel.close()
+
+    async def _obey(self, sockets: dict[str, socket.socket]) -> None:
+        async for message in self._channel.messages():
+            if isinstance(message, Configure):
+                self._configuration.apply(message.update)
+                while sockets:  # not before there are routes
+                    scheme, listener = sockets.popitem()
+                    await self._listeners.listen(listener, scheme)
+            elif isinstance(message, Scrape):
+                self._recorder.flush()
+                samples = self._samples()
+                while part := list(islice(samples, _SAMPLES_PER_TURN)):
+                    self._channel.send(Samples(part))
+                    await asyncio.sleep(0)
+            elif isinstance(message, Drain):
+                self._stopping.set()
+            self._channel.send(Done())
+        self._stopping.set()
+
+    async def _tick(self) -> None:
+        while True:
+            due = time.monotonic() + _TICK
+            await asyncio.sleep(_TICK)
+            self._lag = max(self._lag, time.monotonic() - due)
+            self._recorder.flush()
+
+    async def _drain(self) -> None:
+        self._listeners.close()
+        self._clients.drain()
+        deadline = time.monotonic() + self._settings.drain_timeout
+        while (self._clients or self._listeners.handshakes) and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(_TICK)
+        for client in list(self._clients):
+            client.drop()
+        await asyncio.sleep(_TICK)  # their requests still reach the log
+
+    def _samples(self) -> Iterator[Sample]:
+        lag, self._lag = self._lag, 0.0
+        yield Sample(_LAG, (), lag)
+        yield Sample(_CONNECTIONS, (), len(self._clients))
+        yield Sample(_TURNED_AWAY, (), self._clients.turned_away)
+        yield Sample(_RELAYS, (), len(self._gateway.relays))
+        yield Sample(_UNMIRRORED, (), self._gateway.mirrors.dropped)
+        yield Sample(DROPPED_LINES, (), self._recorder.dropped_lines)
+        yield from list(self._limiter.samples())
+        yield from self._configuration.tallies.samples()
