@@ -67,6 +67,12 @@ class RateLimit(Limit, frozen=True, kw_only=True):
             yield "per", "must be from 1s to 30d"
         if self.default_requests and isinstance(self.requests, int):
             yield "defaultRequests", "applies only when `requests` is an expression"
+        if (
+            isinstance(self.cost, int)
+            and isinstance(self.requests, int)
+            and self.cost > self.requests > 0
+        ):
+            yield "cost", "is more than `requests`, so no request could pass"
 
 
 class Throttle(Limit, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ from typing import TypeVar
 import lmdb
 
 SIZE = 32 * 2**20
+FOREVER = 2**62
 
 _EXPIRY = struct.Struct("<Q")
 _CROWDED = 0.6  # the rest is for copy-on-write, and for long records that need adjacent pages
@@ -37,7 +38,7 @@ class SharedMemory:
         """Apply `change(state, now)`, with an empty state for a new key. None if that failed."""
         try:
             with self._table.begin(write=True) as transaction:
-                now = int(self._clock() * 1e6)
+                now = round(self._clock() * 1e6)
                 record = transaction.get(key) or b""
                 alive = record and _EXPIRY.unpack_from(record)[0] > now
                 state, life, result = change(record[_EXPIRY.size :] if alive else b"", now)

@@ -21,11 +21,12 @@ MOST_ACCOUNTS = 20_000
 
 # Room can come back early: from a settled lease, a refund, or an administrator's DEL.
 _RECHECK = 1.0
+_RECHECK_EXACT = 2.0
 _RECHECK_REFUNDABLE = 0.1
 
 
 def _whole_seconds(seconds: float) -> int:
-    return max(1, math.ceil(seconds))
+    return math.ceil(seconds) if seconds > 1 else 1
 
 
 class Ledger:
@@ -59,6 +60,9 @@ class Meter:
         self.stores, self.scope, self.rule, self.refundable = stores, scope, rule, refundable
         self.redis = stores.redis if scope.shared else None
         self.parameters = numbers(*rule.parameters)
+        self.recheck = (
+            _RECHECK_REFUNDABLE if refundable else _RECHECK_EXACT if rule.exact else _RECHECK
+        )
         self.accounts: dict[str, Account] = {}
         self._ledger = ledger
         self._clock = stores.clock
@@ -132,8 +136,8 @@ class Account(Struct, eq=False):
     admission: Verdict = field(default_factory=lambda: ADMITTED)
     lease: Lease | None = None
 
-    refusal: Verdict = field(default_factory=lambda: REFUSED)
     refused_cost: int = 0
+    refused_room: int = 0
     refused_until: float = 0.0
     recheck_at: float = 0.0
 
@@ -151,8 +155,11 @@ class Account(Struct, eq=False):
             admission.remaining -= cost
             return admission
         if now < self.recheck_at and cost >= self.refused_cost:
-            return self.refusal
+            return self._refuse(now)
         return None
+
+    def _refuse(self, now: float) -> Verdict:
+        return Verdict(False, self.refused_room, _whole_seconds(self.refused_until - now))
 
     def wait(self, cost: int, waited: float) -> Answer:
         stores = self.meter.stores
@@ -173,10 +180,10 @@ class Account(Struct, eq=False):
         meter.stores.fallbacks[mode] += 1
         if mode != "local":
             return ADMITTED if mode == "allow" else REFUSED
-        wait = self.refused_until - meter.stores.clock()
-        if wait > 0 and cost >= self.refused_cost:
-            return Verdict(False, self.refusal.remaining, _whole_seconds(wait))
-        rule = meter.rule.share(meter.stores.fleet.share)
+        now = meter.stores.clock()
+        if now < self.refused_until and cost >= self.refused_cost:
+            return self._refuse(now)
+        rule = meter.rule.share(meter.stores.fleet.share())
         return meter.take_from_memory(self.store_key, rule, cost)
 
     def _ask(self, waiters: list[Waiter]) -> bool:
@@ -185,7 +192,10 @@ class Account(Struct, eq=False):
         now, workers = meter.stores.clock(), meter.stores.fleet.workers
         rate = self.demand / max(now - self.asked_at, 1e-4)
         size, life = meter.rule.lease(self.demand, rate, workers)
-        wish = numbers(size, life * 1e6, workers) if size and not meter.refundable else b""
+        wish = b""
+        if size and not meter.refundable:
+            least = 2 * meter.rule.rate * meter.rule.pause // workers
+            wish = numbers(size, life * 1e6, workers, least)
         costs = [waiter.cost for waiter in waiters]
         self.asked_at, self.demand = now, 0
         self.asking = meter.redis.run(
@@ -243,14 +253,12 @@ class Account(Struct, eq=False):
 
     def _remember_refusal(self, cost: int, balance: Balance, charged: int) -> None:
         meter = self.meter
-        self.refusal = _judge(meter.rule, balance, charged, cost)
-        self.refused_cost = cost
+        self.refused_cost, self.refused_room = cost, max(0, balance.room - charged)
         # Counted from the asking, so that an exact limit never refuses for too long.
         self.refused_until = self.asked_at + balance.retry / 1e6
         # The jitter makes workers take turns.
         pause = max(balance.retry / 1e6, meter.rule.pause * random.uniform(0.5, 1.5))
-        longest = _RECHECK_REFUNDABLE if meter.refundable else _RECHECK
-        self.recheck_at = self.asked_at + min(pause, longest)
+        self.recheck_at = self.asked_at + min(pause, meter.recheck)
 
     def _close_lease(self, now: float) -> bytes:
         """Returns the settlement to send, if there is one."""

@@ -65,8 +65,12 @@ class Window(Struct, frozen=True):
     span: float
 
     @property
+    def rate(self) -> float:
+        return self.capacity / self.span
+
+    @property
     def exact(self) -> bool:
-        return self.capacity <= _EXACT_UP_TO and self.capacity < _EXACT_BELOW_RATE * self.span
+        return self.capacity <= _EXACT_UP_TO and self.rate < _EXACT_BELOW_RATE
 
     @property
     def parameters(self) -> tuple[float, ...]:

@@ -97,7 +97,7 @@ class Holding(Struct, eq=False):
     def admit(self, ticket: Ticket, waited: float) -> None:
         stores = self.slots.stores
         patience = stores.patience(waited)
-        if self.held >= ticket.capacity:
+        if self.held >= ticket.capacity and ticket.scope.on_failure != "allow":
             ticket.resolve(False)
         elif not self._uses_redis:
             self._admit_in_memory(ticket, 1.0)
@@ -114,7 +114,7 @@ class Holding(Struct, eq=False):
         stores, mode = self.slots.stores, ticket.scope.on_failure
         stores.fallbacks[mode] += 1
         if mode == "local":
-            self._admit_in_memory(ticket, stores.fleet.share)
+            self._admit_in_memory(ticket, stores.fleet.share())
         else:
             ticket.resolve(mode == "allow")
 

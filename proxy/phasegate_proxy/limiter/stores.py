@@ -2,22 +2,19 @@
 
 import asyncio
 import hashlib
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
 
 from phasegate_proxy.limiter.deadlines import Deadlines
+from phasegate_proxy.limiter.fleet import Fleet
 from phasegate_proxy.limiter.memory import SharedMemory
 from phasegate_proxy.limiter.redis.client import RedisClient
-from phasegate_proxy.limiter.redis.script import numbers
-from phasegate_proxy.limiter.rules import Claim
 
 FailureMode = Literal["local", "allow", "deny"]
 
-_FLEET_KEY = b"phasegate:proxies"
-_FLEET_LIFE = 4_000_000
 _EXTRA_WAIT = 0.015
 
 
@@ -51,28 +48,6 @@ ADMITTED = Verdict(True)
 REFUSED = Verdict(False)
 
 Answer = Verdict | asyncio.Future[Verdict]
-
-
-class Fleet:
-    """Counts the live workers, by having each proxy hold one slot for each of its own."""
-
-    def __init__(self, proxy_id: int, workers: int) -> None:
-        self.workers = self._own = workers
-        self._arguments = (numbers(*Claim(0, proxy_id, workers, 0, _FLEET_LIFE).parameters),)
-        # An emptied Redis knows of no proxy until each has reported again.
-        self._readings: deque[int] = deque(maxlen=3)
-
-    @property
-    def share(self) -> float:
-        return self._own / self.workers
-
-    def report(self, redis: RedisClient) -> None:
-        redis.run(Claim.script, _FLEET_KEY, self._arguments, self._on_others)
-
-    def _on_others(self, others: int | None) -> None:
-        if others is not None:
-            self._readings.append(others)
-            self.workers = self._own + max(self._readings)
 
 
 class Stores(Struct, frozen=True):

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from weakref import WeakValueDictionary
 
 from phasegate_proxy.limiter.deadlines import Deadlines
-from phasegate_proxy.limiter.memory import Change, SharedMemory
+from phasegate_proxy.limiter.fleet import Fleet
+from phasegate_proxy.limiter.memory import FOREVER, Change, SharedMemory
 from phasegate_proxy.limiter.meter import Ledger, Meter
 from phasegate_proxy.limiter.redis.client import RedisClient
 from phasegate_proxy.limiter.rules import Pace, Window
 from phasegate_proxy.limiter.settings import LimiterSettings
 from phasegate_proxy.limiter.slots import Slots
-from phasegate_proxy.limiter.stores import Fleet, Scope, Stores
+from phasegate_proxy.limiter.stores import Scope, Stores
 from phasegate_proxy.metrics import Metric, Sample
 
 _STORE_UP = Metric(
@@ -57,12 +58,13 @@ class Limiter:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         deadlines = Deadlines(clock)
+        memory = SharedMemory(settings.folder, clock)
         redis = settings.redis
         self.stores = Stores(
-            memory=SharedMemory(settings.folder, clock),
+            memory=memory,
             redis=RedisClient(redis, deadlines, self._report_health) if redis else None,
             timeout=redis.timeout if redis else 0.0,
-            fleet=Fleet(settings.proxy_id, settings.workers),
+            fleet=Fleet(memory, settings.proxy_id, settings.workers),
             clock=clock,
             deadlines=deadlines,
             fallbacks=Counter(local=0, allow=0, deny=0),  # type: ignore[arg-type]
@@ -78,7 +80,7 @@ class Limiter:
         """Connects in the background."""
         if self.stores.redis:
             self.stores.redis.start()
-            # Spread over the second, so that the proxy reports even while some workers are stalled.
+            # Workers take their turns at different points of the second.
             self._keep_house(1.0 - self._phase)
 
     def _keep_house(self, next_in: float = 1.0) -> None:
@@ -112,7 +114,7 @@ class Limiter:
         down = b"down" if problem else b""
 
         def swap(state: bytes, now: int) -> Change[bool]:
-            return down, 86_400_000_000, state == down
+            return down, FOREVER, state == down
 
         if self.stores.memory.update(b"health", swap):
             return

@@ -21,9 +21,10 @@ local function charge(room)
   return charged, refused
 end
 
--- The size and life of the lease that ARGV[2] asks for. Most of the room is left for other workers.
+-- The size and life of the lease that ARGV[2] asks for. Most of the room is left for other workers,
+-- unless that would make the lease too small to be worth a call.
 local function lease(room)
   if ARGV[2] == '' then return 0, 0 end
-  local size, life, workers = struct.unpack('<ddd', ARGV[2])
-  return math.min(size, math.floor(room / (workers + 1))), life
+  local size, life, workers, least = struct.unpack('<dddd', ARGV[2])
+  return math.min(size, room, math.max(least, math.floor(room / (workers + 1)))), life
 end
