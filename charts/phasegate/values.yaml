@@ -124,6 +124,9 @@ redis:
   shards: 3
   # With none, a shard's counters start again when its pod does.
   replicasPerShard: 0
+  # How long a proxy waits for an answer before it treats the shard as failed. An external
+  # Redis takes `?timeout=` in its URL.
+  timeout: 70ms
   # Counters may fill 60% of the memory limit.
   resources:
     requests: {cpu: 50m, memory: 64Mi}

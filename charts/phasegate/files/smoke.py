@@ -1,13 +1,18 @@
-"""`helm test`: a configured proxy answers, and Redis accepts the proxies' password."""
+"""`helm test`: a configured proxy answers, and Redis accepts the proxies' own client."""
 
+import asyncio
 import http.client
 import os
 import sys
+import time
+from collections.abc import Callable, Coroutine
 
-import redis
+from phasegate_proxy.limiter.deadlines import Deadlines
+from phasegate_proxy.limiter.redis.connection import Dialer, ErrorReply, RedisError
+from phasegate_proxy.limiter.redis.url import parse_url
 
 
-def check_proxy() -> str:
+async def check_proxy() -> str:
     # The Service has endpoints only once a proxy has its configuration from the operator.
     proxy = http.client.HTTPConnection(os.environ["PROXY_HOST"], int(os.environ["PROXY_PORT"]), 10)
     proxy.connect()
@@ -17,20 +22,32 @@ def check_proxy() -> str:
     return f"answers an unknown host with {proxy.getresponse().status}"
 
 
-def check_redis() -> str:
-    server = redis.Redis.from_url(
-        os.environ["PHASEGATE_REDIS"], password=os.environ.get("PHASEGATE_REDIS_PASSWORD")
-    )
-    if not server.info("cluster").get("cluster_enabled"):
+async def check_redis() -> str:
+    settings = parse_url(os.environ["PHASEGATE_REDIS"], os.environ.get("PHASEGATE_REDIS_PASSWORD"))
+    connection = await Dialer(settings, Deadlines(time.monotonic)).dial(settings.seed)
+    connection.timeout = 10
+    try:
+        state = await connection.ask(b"CLUSTER", b"INFO")
+    except ErrorReply:
         return "a single server answers"
-    slots = int(server.cluster("info")["cluster_slots_ok"])
-    if slots != 16384:
-        raise redis.RedisError(f"only {slots} of 16384 slots are served")
+    finally:
+        connection.close()
+    if b"cluster_slots_ok:16384" not in state:
+        raise RedisError("some slots have no working node")
     return "the cluster serves every slot"
 
 
-for part, check in {"proxy": check_proxy, "redis": check_redis}.items():
-    try:
-        print(f"{part}: {check()}")
-    except (OSError, http.client.HTTPException, redis.RedisError) as error:
-        sys.exit(f"{part}: {error}")
+def report(part: str, check: Callable[[], Coroutine[None, None, str]]) -> None:
+    # A NetworkPolicy can take a moment to admit a new pod.
+    for attempts_left in reversed(range(5)):
+        try:
+            print(f"{part}: {asyncio.run(check())}")
+            return
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            if not attempts_left:
+                sys.exit(f"{part}: {error}")
+            time.sleep(1)
+
+
+report("proxy", check_proxy)
+report("redis", check_redis)

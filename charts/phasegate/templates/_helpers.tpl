@@ -102,7 +102,7 @@ securityContext:
 {{/* How a client finds Redis, bundled or external. */}}
 {{- define "phasegate.redisEnv" -}}
 {{- $name := printf "%s-redis" (include "phasegate.name" .) -}}
-{{- $url := printf "redis://%s.%s.svc:6379" $name .Release.Namespace -}}
+{{- $url := printf "redis://%s.%s.svc:6379?timeout=%s" $name .Release.Namespace .Values.redis.timeout -}}
 {{- $secret := dict "name" $name "key" "password" -}}
 {{- if .Values.redis.external.url -}}
 {{- $url = .Values.redis.external.url -}}

@@ -1,0 +1,1 @@
+"""Tests of the image and the chart, with real pods."""

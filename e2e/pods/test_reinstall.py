@@ -1,0 +1,58 @@
+"""Uninstalling, then installing again with Helm 3 and the other way of doing each thing."""
+
+import pytest
+
+from e2e.harness.manifests import ingress, policy
+from e2e.harness.tools import prefix
+from e2e.pods.harness import images, workloads
+from e2e.pods.harness.release import OPERATORS, PROXIES, REDIS
+
+
+@pytest.fixture(scope="module", autouse=True)
+def reinstalled(release, traffic, shop, rival):
+    teapot = {"respond": {"status": 418}}
+    shop.apply(
+        policy("lasting", "lasting", content=teapot), ingress("lasting", "lasting.example.com")
+    )
+    rival.apply(ingress("unwatched", "unwatched.example.com"))
+    single_redis = ["redis-server", "--requirepass", "secret"]
+    shop.apply(
+        workloads.pod("redis", single_redis, image=images.REDIS),
+        workloads.service("redis", 6379, 6379),
+    )
+
+    release.uninstall()
+    release.install(
+        {
+            "watchNamespaces": [shop.name],
+            "operator": {"replicas": 1},
+            "proxy": {"kind": "DaemonSet", "resources": {"limits": {"cpu": None}}},
+            "redis": {"external": {"url": f"redis://:secret@redis.{shop.name}.svc?timeout=2s"}},
+        },
+        program=prefix("kubernetes-helm=3.19.0") / "bin/helm",
+    )
+    for selector, count in {PROXIES: 1, OPERATORS: 1, REDIS: 0}.items():
+        release.namespace.settled(selector, count)
+    yield
+    release.uninstall()
+
+
+def test_policies_outlive_an_uninstall(traffic):
+    assert traffic.statuses("lasting.example.com") == {418}
+
+
+def test_a_confined_operator_neither_serves_nor_reads_other_namespaces(
+    release, traffic, shop, rival
+):
+    def may_read_secrets(namespace):
+        user = f"--as=system:serviceaccount:{release.namespace.name}:phasegate-operator"
+        return namespace.kubectl("auth", "can-i", "get", "secrets", user, check=False).stdout
+
+    assert traffic.statuses("unwatched.example.com") == {404}
+    assert (may_read_secrets(shop), may_read_secrets(rival)) == ("yes\n", "no\n")
+
+
+def test_limits_are_kept_in_the_external_redis(traffic, shop):
+    traffic.use_up_shared_limit()
+
+    assert int(shop.exec("redis", "redis-cli", "-a", "secret", "dbsize")) > 0
