@@ -108,6 +108,10 @@ TOWER = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range
         (EXAMPLE.replace('"{{ claims.sub }}"', "{{ claims.sub }}"), "line 36: a key must be text"),
         (EXAMPLE.replace("api.example.com", "*.example.com"), "put it in quotes"),
         (EXAMPLE.replace("  rules:", "\trules:"), "not tabs"),
+        (EXAMPLE.replace("namespace: shop", "namespace: Shop"), "lower-case"),
+        (EXAMPLE.replace("apiVersion: ", "apiVersion:\xa0"), "no-break space"),
+        (f"```yaml\n{EXAMPLE}```", "Markdown fence"),
+        ('{\n// a comment\n"kind": "List"}', "line 2, column 1: not valid JSON"),
         ("kind: List", "no `items`"),
         ("hello", "not a Kubernetes object"),
         ("a: \0", "line 1: control characters"),
@@ -119,7 +123,7 @@ TOWER = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range
         ("a: " + "[" * 100_000, "nest"),
         ('{"a": "\\ud83d"}', "half a character"),
     ],
-    ids=range(24),
+    ids=lambda value: "" if len(value) > 30 else None,
 )
 def test_what_cannot_be_read_says_why(text, message):
     with pytest.raises(ManifestError) as caught:

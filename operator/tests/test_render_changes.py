@@ -117,6 +117,15 @@ def test_a_deleted_policy_outlasts_the_ingress_deleted_with_it():
     assert cluster.location.policies == () and not cluster.snapshot.policies
 
 
+def test_deleting_a_policy_with_its_secret_closes_nothing():
+    key = m.secret("keys", {"key": b"k" * 32})
+    policy = m.policy(access=[{"jwt": {"secretRef": {"name": "keys", "key": "key"}}}])
+    cluster = Cluster(m.ingress(), policy, key)
+    assert cluster.delete(key, policy).update.is_empty()
+    cluster.wait()
+    assert not cluster.location.closed and not cluster.wanted
+
+
 def test_a_policy_that_is_replaced_never_lapses():
     policy = m.policy(access=GUARD)
     cluster = Cluster(m.ingress(), policy)

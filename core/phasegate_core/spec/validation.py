@@ -123,8 +123,8 @@ _NAMES: dict[type, str] = {
 def _show(data: object) -> str:
     if data is None or isinstance(data, bool):
         return {None: "null", True: "true", False: "false"}[data]
-    # Text may be a secret, so it is not repeated.
-    return str(data) if type(data) in _SCALARS else _NAMES.get(type(data), "this value")
+    # The value may be a secret, so it is not repeated.
+    return (_NAMES | {int: "a number", float: "a fraction"}).get(type(data), "this value")
 
 
 def _type_reader(kind: info.Type) -> tuple[Iterable[type], Reader]:

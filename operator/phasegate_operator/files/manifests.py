@@ -8,7 +8,10 @@ from phasegate_core.spec.validation import closest
 from phasegate_operator.files.syntax import ManifestError, parse
 from phasegate_operator.render import API_VERSIONS, Manifest, ObjectKey
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
+_FORMS = {
+    "name": (re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}"), "letters, digits, - and ."),
+    "namespace": (re.compile(r"[a-z0-9][a-z0-9-]{0,62}"), "lower-case letters, digits and -"),
+}
 _KINDS = {kind.lower(): kind for kind in API_VERSIONS}
 _OWN_GROUP = API_VERSIONS["GatewayPolicy"].partition("/")[0]
 _BUILT_IN_GROUPS = ("", "core", "extensions", "networking.k8s.io", "discovery.k8s.io")
@@ -83,7 +86,8 @@ def _key(kind: str, metadata: object) -> ObjectKey:
             raise ManifestError(f"{kind}: metadata.{field}: is required")
         if not isinstance(value, str):
             raise ManifestError(f"{kind}: metadata.{field}: must be text; put it in quotes")
-        if not _NAME.fullmatch(value):
-            message = f"{value[:300]!r} may hold only letters, digits, - and ."
+        form, allowed = _FORMS[field]
+        if not form.fullmatch(value):
+            message = f"{value[:300]!r} is not a {field} made of {allowed}"
             raise ManifestError(f"{kind}: metadata.{field}: {message}")
     return ObjectKey(kind, "" if kind == "IngressClass" else str(namespace), str(name))

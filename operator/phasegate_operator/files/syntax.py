@@ -27,6 +27,7 @@ _WORDS: dict[str, bool | None] = {
 }
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(0[0-7]+)|0|[1-9][0-9]*)")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_JSON_START = re.compile(r'[\s[]*\{\s*["/]')
 _BLANK = re.compile(r"\s*")
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
@@ -49,15 +50,17 @@ def parse(content: bytes) -> list[Document]:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise ManifestError(f"line {line}: is not UTF-8 text; save the file as UTF-8") from None
+    as_json = None
     if text.lstrip().startswith(("{", "[")):
         try:
             return list(_json_documents(text))
-        except json.JSONDecodeError:
-            pass  # it may be YAML in flow style
+        except json.JSONDecodeError as error:  # it may still be YAML in flow style
+            if _JSON_START.match(text) and not text.startswith("---", error.pos):
+                as_json = f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"
     try:
         return list(_YamlReader(text).documents())
     except yaml.MarkedYAMLError as error:
-        raise ManifestError(_explain(error, text)) from None
+        raise ManifestError(as_json or _explain(error, text)) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise ManifestError(f"line {line}: {error.reason}") from None
@@ -69,8 +72,13 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     message = f"line {line + 1}, column {column + 1}: {error.problem}"
     if error.context_mark and error.context_mark.line != line:
         message += f" {error.context} that starts at line {error.context_mark.line + 1}"
-    if any(each[column : column + 1] == "\t" for each in text.split("\n")[line : line + 1]):
+    before, here = ["", *text.splitlines(), "", ""][line : line + 2]
+    if here[column : column + 1] == "\t":
         message += "; indent with spaces, not tabs"
+    elif "\N{NO-BREAK SPACE}" in before + here:
+        message += "; replace the no-break space on this line or the one above"
+    elif here.startswith("```"):
+        message += "; remove the Markdown fence"
     elif error.context in ("while scanning an alias", "while scanning an anchor"):
         message += "; if this is text that starts with * or &, put it in quotes"
     return message

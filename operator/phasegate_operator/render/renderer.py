@@ -98,6 +98,8 @@ class Renderer:
             self._start(work)
         for key, manifest in changes.items():
             self._take(key, manifest, now, work)
+        # A policy on its way out is left as it is, since its Secret may have gone with it.
+        work.policies = {key for key in work.policies if key not in self._waits}
         self._end_waits(now, work)
         policies = self._redo_policies(work)
         certificates = self._redo_route_sets(work)
@@ -183,7 +185,7 @@ class Renderer:
                 data = None if manifest is None else read_data(key.kind, manifest, problems)
                 if store(tables.data, key, data):
                     tables.certificates.secret_changed(key)
-                    work.policies.update(u for u in self._needs.users(key) if _is_policy(u))
+                    work.policies.update(filter(_is_policy, self._needs.users(key)))
                 work.data.add(key)
         work.statuses.update(self._problems.replace(key, {key: problems} if problems else {}))
 
