@@ -23,6 +23,10 @@ class Ping(Struct, tag=True):
     pass
 
 
+class WindDown(Struct, tag=True):
+    """Go on serving, but have clients take their next request elsewhere."""
+
+
 class Drain(Struct, tag=True):
     pass
 
@@ -41,7 +45,7 @@ class LogLines(Struct, tag=True):
     lines: bytes
 
 
-Message = Configure | Scrape | Ping | Drain | Samples | Done | LogLines
+Message = Configure | Scrape | Ping | WindDown | Drain | Samples | Done | LogLines
 
 _decode = msgpack.Decoder(Message).decode
 

@@ -12,7 +12,7 @@ from time import monotonic
 from phasegate_core.snapshot import Snapshot, Update
 from phasegate_proxy import limiter, sockets
 from phasegate_proxy.admin import serve_admin
-from phasegate_proxy.control import Configure, Drain, Scrape
+from phasegate_proxy.control import Configure, Drain, Scrape, WindDown
 from phasegate_proxy.log_writer import DROPPED_LINES, LogWriter
 from phasegate_proxy.metrics import Metric, Sample
 from phasegate_proxy.settings import ProxySettings
@@ -84,7 +84,7 @@ class Supervisor:
         following = asyncio.ensure_future(source(self._apply))
         waiting = asyncio.create_task(self._stop_after_delay())
         try:
-            await next(asyncio.as_completed([keepers, following, waiting]))
+            await next(asyncio.as_completed(list[Awaitable[object]]([keepers, following, waiting])))
         finally:
             waiting.cancel()
             self._drain()
@@ -163,6 +163,8 @@ class Supervisor:
         """Load balancers go on sending new connections for a while after readiness fails."""
         await self._stop_requested.wait()
         logger.info("draining")
+        for worker in self._workers.values():
+            worker.call(WindDown())
         await asyncio.sleep(self._settings.drain_delay if self._all_configured.is_set() else 0)
 
     def _drain(self) -> None:

@@ -11,7 +11,7 @@ from itertools import islice
 import uvloop
 
 from phasegate_proxy.configuration import Configuration
-from phasegate_proxy.control import Channel, Configure, Done, Drain, Samples, Scrape
+from phasegate_proxy.control import Channel, Configure, Done, Drain, Samples, Scrape, WindDown
 from phasegate_proxy.destinations import Destinations
 from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.limiter import Limiter, LimiterSettings
@@ -109,6 +109,8 @@ class Worker:
                 while part := list(islice(samples, _SAMPLES_PER_TURN)):
                     self._channel.send(Samples(part))
                     await asyncio.sleep(0)
+            elif isinstance(message, WindDown):
+                self._clients.keeps_alive = False
             elif isinstance(message, Drain):
                 self._stopping.set()
             self._channel.send(Done())

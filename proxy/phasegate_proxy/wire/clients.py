@@ -19,10 +19,11 @@ class Clients(Watch[Client]):
         super().__init__()
         self.gateway = gateway
         self.limits = limits
+        self.keeps_alive = True
         self.is_draining = False
         self.turned_away = 0
 
     def drain(self) -> None:
-        self.is_draining = True
+        self.keeps_alive, self.is_draining = False, True
         for client in list(self):
             client.drain()

@@ -157,7 +157,7 @@ class Http1Server(Connection):
                 self._chunking = True
                 headers += b"\r\nTransfer-Encoding: chunked"
                 data = chunk(data) + last_chunk() if ended else chunk(data)
-        if self._clients.is_draining or (self._reader and ended and not self._can_discard()):
+        if not self._clients.keeps_alive or (self._reader and ended and not self._can_discard()):
             self._keep_alive = False
         if not self._keep_alive:
             if status != 101:
