@@ -23,11 +23,13 @@ class Watch(set[T], Generic[T]):
     async def sweep(self, period: float) -> None:
         while True:
             await asyncio.sleep(period)
-            now = monotonic()
-            for member in [member for member in self if member.deadline <= now]:
-                try:
-                    if member in self:
-                        member.expire(now)
-                except Exception:
-                    self.discard(member)
-                    logger.exception("a timeout could not be handled")
+            self.expire_due(monotonic())
+
+    def expire_due(self, now: float) -> None:
+        for member in [member for member in self if member.deadline <= now]:
+            try:
+                if member in self:
+                    member.expire(now)
+            except Exception:
+                self.discard(member)
+                logger.exception("a timeout could not be handled")
