@@ -1,0 +1,65 @@
+"""The webhook, up and down."""
+
+from e2e.cluster.traffic import answers
+from e2e.harness.manifests import ingress, policy, secret, service
+from e2e.harness.processes import free_port, wait_until
+
+CONFIGURATION = """
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {{name: phasegate.phasegate}}
+webhooks:
+  - name: validate.phasegate.dev
+    clientConfig: {{url: "https://127.0.0.1:{port}/validate"}}
+    rules:
+      - apiGroups: [phasegate.dev, networking.k8s.io]
+        apiVersions: ["*"]
+        resources: [gatewaypolicies, ingresses]
+        operations: [CREATE, UPDATE]
+    failurePolicy: Ignore
+    sideEffects: None
+    admissionReviewVersions: [v1]
+"""
+MISSPELT = policy(access=[{"reqire": "false"}])
+
+
+def test_mistakes_are_refused_while_it_is_up_and_closed_when_it_is_down(
+    cluster, start_operator, start_proxy, echo, issuer
+):
+    def dry_run(manifest):
+        return cluster.apply(manifest, flags=["--dry-run=server"], check=False)
+
+    port = free_port()
+    cluster.apply(CONFIGURATION.format(port=port), ingress(), service("web", echo))
+    operator = start_operator(f"--webhook=127.0.0.1:{port}")
+    proxy = start_proxy(operator).wait_ready()
+
+    wait_until(lambda: dry_run(MISSPELT).returncode, "the API server to trust the webhook")
+    refusal = cluster.apply(MISSPELT, check=False).stderr
+    assert all(part in refusal for part in ("spec.access[0]", "reqire", "require"))
+    assert "spec.access[0].require" in dry_run(policy(access=[{"require": "(("}])).stderr
+
+    snippet = {"nginx.ingress.kubernetes.io/configuration-snippet": "deny all;"}
+    unsupported = ingress("snippet", "snippet.example.com", annotations=snippet)
+    assert "denied the request" in dry_run(unsupported).stderr
+    unsupported["spec"]["ingressClassName"] = "other"
+    assert dry_run(unsupported).returncode == 0
+
+    guarded = policy(access=[{"jwt": {"secretRef": {"name": "keys", "key": "public.pem"}}}])
+    early = dry_run(guarded)
+    assert early.returncode == 0
+    assert "Warning: spec.access[0].jwt.secretRef" in early.stderr
+    cluster.apply(secret("keys", {"public.pem": issuer.public_pem}))
+    assert dry_run(guarded).stderr == ""
+
+    # Judging an object takes no claim and changes no route.
+    assert dry_run(ingress("new", "new.example.com", namespace="rival")).returncode == 0
+    cluster.apply(ingress("new", "new.example.com"))
+    answers(proxy, 200, "new.example.com")
+    assert proxy.request().status == 200
+
+    operator.process.stop()
+    cluster.apply(MISSPELT)
+    start_operator(f"--webhook=127.0.0.1:{port}", port=operator.port)
+    answers(proxy, 503)
+    cluster.kubectl("label", "gatewaypolicy/app", "-n", "demo", "team=shop")
