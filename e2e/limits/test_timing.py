@@ -183,6 +183,22 @@ def test_without_redis_each_proxy_follows_the_failure_mode(
     simulate(server, scenario, workers=4)
 
 
+def test_shares_survive_an_outage_and_follow_the_fleet(server):
+    async def scenario(simulation):
+        *others, last = simulation.workers
+        simulation.redis.state = "down"
+        await asyncio.sleep(30)
+        simulation.redis.state = "up"
+        for _ in range(60):
+            await asyncio.sleep(0.1)
+            assert [each.metric("fleet_workers") for each in simulation.workers] == [[4]] * 4
+        last.limiter._timer.cancel()  # as if killed
+        await asyncio.sleep(10)
+        assert [each.metric("fleet_workers") for each in others] == [[3]] * 3
+
+    simulate(server, scenario, workers=4)
+
+
 def test_one_deadline_covers_all_limits_of_a_request(server):
     async def scenario(simulation):
         simulation.redis.state = "silent"

@@ -13,7 +13,7 @@ from phasegate_proxy.limiter.redis.script import numbers
 from phasegate_proxy.limiter.rules import Claim
 
 _SECOND = 1_000_000
-_READING = struct.Struct("<IQ")
+_READING = struct.Struct("<II")
 
 
 class Fleet:
@@ -41,8 +41,9 @@ def _take_turn(state: bytes, now: int) -> Change[bool]:
 
 
 def _note(others: int | None, state: bytes, now: int) -> Change[int]:
-    known, since = _READING.unpack(state) if state else (0, now)
-    # A drop must last to be believed: an emptied Redis knows only those who have reported since.
-    if others is None or (others < known and now - since < 3 * _SECOND):
+    known, drops = _READING.unpack(state) if state else (0, 0)
+    if others is None:
         return None, 0, known
-    return _READING.pack(others, now), FOREVER, others
+    # A drop must be seen again and again: after an outage, Redis knows only who has reported since.
+    known, drops = (known, drops + 1) if others < known and drops < 3 else (others, 0)
+    return _READING.pack(known, drops), FOREVER, known
