@@ -1,5 +1,7 @@
 """However bytes are cut up or damaged, each side sees the messages that were meant, or none."""
 
+from itertools import pairwise
+
 import httptools
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -41,7 +43,7 @@ def framed(draw, line, *fixed):
 
 def cut(data, positions):
     bounds = [0, *sorted(position % (len(data) + 1) for position in positions), len(data)]
-    return [data[start:end] for start, end in zip(bounds, bounds[1:], strict=False)]
+    return [data[start:end] for start, end in pairwise(bounds)]
 
 
 def essence(message):
