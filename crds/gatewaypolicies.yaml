@@ -192,8 +192,23 @@ spec:
                           description: If this matches, `to` replaces the whole path.
                           type: string
                         to:
-                          description: The replacement. After `regex`, $1 to $9 stand for its groups.
+                          description: The replacement. After `regex`, a template where $1 to $9 are its groups.
                           type: string
+                        query:
+                          description: 'After `regex`: arguments to put first, written like `to`.'
+                          type: string
+                        keepQuery:
+                          description: 'After `regex`: whether the request''s arguments stay. Default true.'
+                          type: boolean
+                        redirect:
+                          description: 'After `regex`: redirects there with this status instead. `to` may then be a URL.'
+                          type: integer
+                          enum:
+                          - 301
+                          - 302
+                          - 303
+                          - 307
+                          - 308
                     query:
                       description: Changes query arguments, in the order alias, set, remove. The rest pass unchanged.
                       type: object

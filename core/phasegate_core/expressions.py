@@ -1,7 +1,7 @@
 """CEL expressions over a request.
 
 Expressions are type-checked when compiled, so a misspelt field is found before any request is.
-The evaluator bounds nesting (32 levels) and loop iterations (10,000), and matches with RE2.
+The evaluator bounds nesting (32 levels) and loop iterations (10,000), and `matches` uses RE2.
 """
 
 import re
@@ -15,6 +15,7 @@ from cel_expr_python import cel
 from cel_expr_python.ext import ext_optional, ext_strings
 
 from phasegate_core.paths import Path, is_under
+from phasegate_core.patterns import GaveUpError, compile_pattern
 
 MAX_LENGTH = 4096
 
@@ -25,6 +26,10 @@ class ExpressionError(ValueError):
 
 class EvaluationError(Exception):
     """The expression has no value for this request, for instance because a claim is absent."""
+
+
+class UndecidedError(EvaluationError, GaveUpError):
+    """A pattern in the expression gave up. Before the content phase, that ends the request."""
 
 
 class Scope(Protocol):
@@ -64,6 +69,9 @@ _NAME = re.compile(r"\b(?:(?:request|client|response)\.\w+|claims|vars)\b")
 _AROUND_DOT = re.compile(r"\s*\.\s*")
 _BARE_FIELD = re.compile(rf"""({_NAME.pattern})(?:\.(\w+)|\[(['"])([^'"\\]*)\3\])?""")
 _LITERAL_ARGUMENT = re.compile(r"""(request\.under|client\.inCidr)\(\s*(['"])([^'"\\]*)\2\s*\)""")
+_LITERAL_PATTERN = re.compile(
+    r"""\.(?:matchesPattern|capture)\(\s*(r?(['"])(?:\\.|(?!\2)[^\\])*\2)\s*[,)]"""
+)
 _CEL_ERROR = re.compile(r"<input>:\d+:(\d+): (.*?)(?: \(in container.*)?$", re.MULTILINE)
 
 _network = lru_cache(maxsize=4096)(lambda cidr: ip_network(cidr, strict=False))
@@ -76,6 +84,26 @@ _FUNCTIONS: dict[str, Callable[[Scope, str], bool]] = {
 
 # CEL gives functions only their arguments. Evaluation never yields, so one slot is enough.
 _evaluating: list[Scope] = []
+# CEL would let `||` and `&&` swallow an error.
+_gave_up: list[GaveUpError] = []
+
+
+def _capture(text: str, pattern: str, group: int = 0) -> str | None:
+    data, compiled = text.encode(), compile_pattern(pattern)
+    try:
+        span = compiled.search(data)
+    except GaveUpError as error:
+        _gave_up.append(error)
+        return None
+    if span is None or not 0 <= group <= compiled.groups:
+        return None
+    return data[slice(*span(group))].decode(errors="backslashreplace")
+
+
+_PATTERN_METHODS = (
+    ("matchesPattern", cel.Type.BOOL, [_TEXT, _TEXT], lambda *given: _capture(*given) is not None),
+    ("capture", _TEXT, [_TEXT, _TEXT, cel.Type.INT], lambda *given: _capture(*given) or ""),
+)
 
 
 @lru_cache(maxsize=4096)
@@ -116,6 +144,11 @@ def _check(source: str, sees_response: bool, boolean: bool) -> cel.Expression:
                 _network(argument)
             except ValueError:
                 raise ExpressionError(f"{argument!r} is not a network in CIDR form") from None
+    for literal, _ in _LITERAL_PATTERN.findall(source):
+        try:
+            compile_pattern(_environment(False).compile(literal).eval().plain_value())
+        except (ValueError, RuntimeError) as error:
+            raise ExpressionError(f"{literal[:100]}: {error}") from None
     for name in re.findall(r"""\.headers(?:\[\??['"]|\.\??(?!\w+\())([\w-]+)""", source):
         if name != name.lower():
             raise ExpressionError(f"header names are lower-case here: write {name.lower()!r}")
@@ -149,6 +182,9 @@ def _program_runner(program: cel.Expression, source: str) -> Evaluator:
             raise EvaluationError(str(error)) from None
         finally:
             _evaluating.pop()
+            if _gave_up:
+                reason, _gave_up[:] = str(_gave_up[0]), []
+                raise UndecidedError(reason)
         # An error comes back as its message.
         if isinstance(value, str) and result.type() == cel.Type.ERROR:
             raise EvaluationError(value)
@@ -168,6 +204,10 @@ def _environment(sees_response: bool) -> cel.Env:
         )
         return cel.FunctionDecl(name, [overload])
 
+    methods = [
+        cel.FunctionDecl(name, [cel.Overload(name, result, parameters, is_member=True, impl=impl)])
+        for name, result, parameters, impl in _PATTERN_METHODS
+    ]
     return cel.NewEnv(
         variables={
             name: kind
@@ -175,5 +215,5 @@ def _environment(sees_response: bool) -> cel.Env:
             if sees_response or not name.startswith("response.")
         },
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
-        functions=[declare(name) for name in _FUNCTIONS],
+        functions=[declare(name) for name in _FUNCTIONS] + methods,
     )

@@ -39,8 +39,12 @@ class Policy(Entry, frozen=True, kw_only=True):
 class Location(Entry, frozen=True, kw_only=True):
     path: str
     """Decoded and normalised, like the request paths that it is compared with."""
-    match: Literal["exact", "prefix"] = "prefix"
-    """A prefix matches whole segments, and a trailing slash makes no difference."""
+    match: Literal["exact", "prefix", "start", "regex"] = "prefix"
+    """A prefix matches whole segments, and a trailing slash makes no difference. A start is any
+    leading text. The `path` of a regex is as written; see `patterns.location_pattern`.
+
+    Exact comes first, then each regex from the longest down, then the longest prefix or start.
+    """
     source: str = ""
     """`NAMESPACE/NAME` of the object that it came from."""
     backend: str | None = None
@@ -79,6 +83,8 @@ class Host(Entry, frozen=True, kw_only=True):
     client_authority: ClientAuthority | None = None
     passthrough: str | None = None
     """The `backend_key` that receives this host's TLS connections unread."""
+    grants: dict[str, str] = {}
+    """The namespace that holds each shared prefix. A start or regex stays within its own."""
 
 
 ANY_HOST = "*"

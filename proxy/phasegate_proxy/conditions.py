@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import product
 from typing import Any, TypeVar
 
-from phasegate_core.expressions import EvaluationError, compile_expression
+from phasegate_core.expressions import EvaluationError, UndecidedError, compile_expression
 from phasegate_core.paths import Path
 from phasegate_proxy.request import Request, refusal
 
@@ -12,16 +12,24 @@ T = TypeVar("T")
 Test = Callable[[Request], bool]
 
 AMBIGUOUS_PATH = refusal(400, "backends differ on what this path means")
+UNDECIDED = refusal(503, "matching this request against a regular expression takes too long")
 
 
-def compile_test(source: str, *, otherwise: bool, sees_response: bool = False) -> Test:
-    """A condition that comes to `otherwise` where it has no value."""
+def compile_test(
+    source: str, *, otherwise: bool, sees_response: bool = False, in_step: bool = False
+) -> Test:
+    """A condition that comes to `otherwise` where it has no value.
+
+    With `in_step`, a pattern that gives up raises instead, which refuses the request.
+    """
     evaluate = compile_expression(source, sees_response=sees_response, boolean=True)
 
     def test(request: Request) -> bool:
         try:
             value: Any = evaluate(request)
-        except EvaluationError:
+        except EvaluationError as error:
+            if in_step and isinstance(error, UndecidedError):
+                raise
             return otherwise
         return value if type(value) is bool else otherwise
 

@@ -100,9 +100,9 @@ def _gated(action: Action, test: Test) -> Action:
 
 
 def _conditional(action: Action, source: str, guard: bool, phase: Phase) -> Action:
-    test = compile_test(source, otherwise=guard, sees_response=sees_response(phase))
     if sees_response(phase):
-        return _gated(action, test)
+        return _gated(action, compile_test(source, otherwise=guard, sees_response=True))
+    test = compile_test(source, otherwise=guard, in_step=True)
 
     def run(request: Request) -> Outcome:
         verdicts = under_each_reading(test, request)

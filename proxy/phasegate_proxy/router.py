@@ -1,10 +1,17 @@
-"""Finds a request's location. The cost depends on neither the number of hosts nor of paths."""
+"""Finds a request's location. The cost depends on neither the number of hosts nor of paths,
+except on a host with regular expressions, which are tried in turn.
+"""
 
 from collections.abc import Callable, Mapping
+from time import thread_time
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from phasegate_core.paths import is_under
+from phasegate_core.patterns import GaveUpError, location_pattern
 from phasegate_core.snapshot import ANY_HOST, UNMATCHED, Host, Location
+from phasegate_proxy.conditions import UNDECIDED
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.request import Reply
 from phasegate_proxy.traffic import Tally
@@ -26,6 +33,10 @@ class Route(Struct, frozen=True, eq=False):
 
 RouteMaker = Callable[[str, Host, Location], Route]
 
+_MAX_SCAN_SECONDS = 0.02
+"""Of CPU time. Each pattern bounds its own work, but a host can have any number of them."""
+_TRIES_PER_CLOCK_READING = 4
+
 
 class _Paths:
     """The routes of one host."""
@@ -34,10 +45,10 @@ class _Paths:
         self._exact: dict[str, Route] = {}
         self._prefixes: dict[str, Route] = {}
         for location in host.locations:
-            route = make_route(name, host, location)
             if location.match == "exact":
-                self._exact.setdefault(location.path, route)
-            else:
+                self._exact.setdefault(location.path, make_route(name, host, location))
+            elif location.match == "prefix":
+                route = make_route(name, host, location)
                 self._prefixes.setdefault(location.path.rstrip("/"), route)
         self._too_long = max(map(len, self._prefixes), default=0) + 1
         self.fallback = make_route(name, host, host.fallback) if host.fallback else None
@@ -49,6 +60,62 @@ class _Paths:
         while not (route := self._prefixes.get(prefix)) and prefix:
             prefix = prefix.rpartition("/")[0]
         return route
+
+
+class _ScannedPaths(_Paths):
+    """The routes of a host that also has starts or regular expressions."""
+
+    def __init__(self, name: str, host: Host, make_route: RouteMaker) -> None:
+        super().__init__(name, host, make_route)
+        self._owner = host.owner
+        self._grants = sorted(host.grants.items(), key=lambda grant: -len(grant[0]))
+        self._starts = []
+        self._patterns = []
+        # The longest first, and then in reverse alphabetical order, as in ingress-nginx.
+        ordered = sorted(host.locations, key=lambda each: (len(each.path), each.path), reverse=True)
+        for location in ordered:
+            if location.match == "start":
+                self._starts.append((location.path, make_route(name, host, location)))
+            elif location.match == "regex":
+                pattern = location_pattern(location.path)
+                route = make_route(name, host, location)
+                self._patterns.append((pattern.prefix.lower().encode(), pattern.search, route))
+
+    def find(self, path: str) -> Route | None:
+        if route := self._exact.get(path) or (self._patterns and self._find_pattern(path)):
+            return route
+        route = super().find(path)
+        covered = len(route.location.path.rstrip("/")) if route else -1
+        for start, other in self._starts:
+            if len(start) <= covered:
+                break
+            if path.startswith(start) and (not self._grants or self._may_take(other, path)):
+                return other
+        return route
+
+    def _find_pattern(self, path: str) -> Route | None:
+        text = path.encode()
+        folded = text.lower()
+        tries, deadline = 0, 0.0
+        for prefix, search, route in self._patterns:
+            if not folded.startswith(prefix) or (self._grants and not self._may_take(route, path)):
+                continue
+            tries += 1
+            try:
+                if not tries % _TRIES_PER_CLOCK_READING:
+                    now = thread_time()
+                    deadline = deadline or now + _MAX_SCAN_SECONDS
+                    if now > deadline:
+                        raise GaveUpError
+                if search(text):
+                    return route
+            except GaveUpError:  # this location may be the right one, and may have guards
+                return replace(route, closed=UNDECIDED, has_conditions=True)
+        return None
+
+    def _may_take(self, route: Route, path: str) -> bool:
+        holders = (namespace for prefix, namespace in self._grants if is_under(path, prefix))
+        return route.location.source.partition("/")[0] == next(holders, self._owner)
 
 
 class Router:
@@ -87,5 +154,7 @@ class Router:
 
     def _paths(self, key: str) -> _Paths:
         if key not in self._built:
-            self._built[key] = _Paths(key, self._hosts[key], self._make_route)
+            host = self._hosts[key]
+            scanned = any(location.match in ("start", "regex") for location in host.locations)
+            self._built[key] = (_ScannedPaths if scanned else _Paths)(key, host, self._make_route)
         return self._built[key]

@@ -7,6 +7,8 @@ from functools import partial
 
 from msgspec import Struct
 
+from phasegate_core.patterns import GaveUpError
+from phasegate_proxy.conditions import UNDECIDED
 from phasegate_proxy.policies import Stage
 from phasegate_proxy.request import Reply, Request, refusal
 
@@ -66,11 +68,14 @@ class StageRunner(Struct, eq=False):
     def _verdict(self, stage: Stage, reply: Reply) -> Reply:
         if stage.guard:
             self.request.refused_by = stage.name
-        if stage.on_deny and reply is not _FAULT:
+        if stage.on_deny and reply is not _FAULT and reply is not UNDECIDED:
             return stage.on_deny(self.request, reply)
         return reply
 
     def _fault(self, stage: Stage, error: BaseException) -> Reply:
+        if isinstance(error, GaveUpError):
+            self.request.failure = f"step {stage.name}: {error}"
+            return UNDECIDED
         request_id = self.request.id.decode()
         logger.error("step %s failed on request %s", stage.name, request_id, exc_info=error)
         return _FAULT

@@ -7,12 +7,12 @@ from msgspec import Meta
 
 from phasegate_core.spec.fields import Condition, Expression, Name, Phase, Spec, doc
 from phasegate_core.spec.limits import ConcurrencyLimit, RateLimit, Throttle
+from phasegate_core.spec.rewrite import PathRewrite
 from phasegate_core.spec.steps import (
     Compress,
     HeaderChanges,
     Jwt,
     OnDeny,
-    PathRewrite,
     QueryRewrite,
     Redirect,
     Respond,

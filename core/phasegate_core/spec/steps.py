@@ -1,18 +1,15 @@
 """Settings of the steps that change, check or answer a request."""
 
-import re
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from phasegate_core.patterns import compile_pattern
 from phasegate_core.spec.fields import (
     Duration,
     HeaderName,
     HeaderValue,
     Name,
-    Regex,
     SecretKeyRef,
     Secrets,
     Spec,
@@ -22,36 +19,10 @@ from phasegate_core.spec.fields import (
 )
 from phasegate_core.token_keys import load_token_key
 
-GROUP_REFERENCE = re.compile(r"\$([0-9])")
-
 Algorithm = Literal[
     "RS256", "RS384", "RS512", "PS256", "PS384", "PS512",
     "ES256", "ES384", "ES512", "EdDSA", "HS256", "HS384", "HS512",
 ]  # fmt: skip
-
-
-class PathRewrite(Spec, frozen=True, kw_only=True):
-    """Changes the path sent to the backend. The request is not routed again."""
-
-    prefix: Annotated[str | None, doc("Leading whole segments to replace with `to`.")] = None
-    regex: Annotated[Regex | None, doc("If this matches, `to` replaces the whole path.")] = None
-    to: Annotated[str, doc("The replacement. After `regex`, $1 to $9 stand for its groups.")]
-
-    def problems(self) -> Iterator[tuple[str, str]]:
-        if (self.prefix is None) == (self.regex is None):
-            yield "", "needs exactly one of `prefix` and `regex`"
-        elif self.regex is not None:
-            groups = compile_pattern(self.regex).groups
-            if any(int(number) > groups for number in GROUP_REFERENCE.findall(self.to)):
-                yield "to", f"names a group that `regex` lacks; it has {groups}"
-        elif not (self.prefix or "").startswith("/"):
-            yield "prefix", "must start with /"
-        if not self.to.startswith("/") and not (self.regex and self.to.startswith("$")):
-            yield "to", "must start with /"
-        if "?" in self.to or "#" in self.to:
-            yield "to", "cannot hold ? or #; change the query with a `query` step"
-        if {".", ".."} & set(self.to.split("/")):
-            yield "to", "cannot hold a . or .. segment"
 
 
 class QueryRewrite(Spec, frozen=True, kw_only=True):

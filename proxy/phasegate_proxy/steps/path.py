@@ -2,29 +2,33 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from urllib.parse import quote, unquote_to_bytes
 
+from phasegate_core.expressions import EvaluationError
 from phasegate_core.paths import BadPathError, decode_with_offsets, read_path
 from phasegate_core.patterns import compile_pattern
-from phasegate_core.spec.steps import GROUP_REFERENCE, PathRewrite
+from phasegate_core.spec.rewrite import PathRewrite, split_replacement
+from phasegate_core.templates import compile_template
+from phasegate_proxy import fields
 from phasegate_proxy.conditions import AMBIGUOUS_PATH
-from phasegate_proxy.request import Reply, Request
+from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, StepContext
 
-Rewriter = Callable[[bytes], bytes | None]
+Groups = Callable[[int], bytes]
+"""The text of each group of a match, as the client sent it."""
+Replacement = Callable[[Request, Groups], bytes]
+
+_NO_VALUE = refusal(400, "the request lacks a value that its new path needs")
+_IN_PATH = "/!$&'()*+,;=:@~"
+_IN_ARGUMENT = "/!$'()*,=:@~"
+_IN_URL = _IN_PATH + "%?#[]"
 
 
 def build(settings: PathRewrite, context: StepContext) -> Action:
-    if settings.regex is not None:
-        rewritten = _regex_rewriter(settings.regex, settings.to)
-    else:
-        rewritten = _prefix_rewriter(settings.prefix or "", settings.to)
-
-    def rewrite(request: Request) -> Reply | None:
-        raw = rewritten(request.path.raw)
-        return None if raw is None else move(request, raw)
-
-    return rewrite
+    if settings.regex is None:
+        return _prefix_rewrite(settings.prefix or "", settings.to)
+    return _regex_rewrite(settings.regex, settings)
 
 
 def move(request: Request, raw: bytes) -> Reply | None:
@@ -39,40 +43,89 @@ def move(request: Request, raw: bytes) -> Reply | None:
     return None
 
 
-def _escaped(text: str) -> bytes:
-    return quote(text, safe="/%!$&'()*+,;=:@~").encode()
+def _unmatched(request: Request, matches: Callable[[bytes], object]) -> Reply | None:
+    """`%2F` is a slash to the router, so it must not let a request skip its location's rewrite."""
+    path = request.path
+    return AMBIGUOUS_PATH if path.other_readings and matches(path.text.encode()) else None
 
 
-def _prefix_rewriter(prefix: str, to: str) -> Rewriter:
+def _prefix_rewrite(prefix: str, to: str) -> Action:
     stem = unquote_to_bytes(prefix.rstrip("/"))
     starts = re.compile(re.escape(stem) + rb"(?![^/])").match
-    new_stem = _escaped(to.rstrip("/"))
-    whole = _escaped(to) if not prefix.endswith("/") else new_stem or b"/"
+    whole = quote(to, _IN_PATH + "%").encode()
+    new_stem = whole.rstrip(b"/")
+    if prefix.endswith("/"):
+        whole = new_stem or b"/"
 
-    def rewritten(raw: bytes) -> bytes | None:
+    def rewrite(request: Request) -> Reply | None:
+        raw = request.path.raw
         decoded, offsets = decode_with_offsets(raw)
         if not starts(decoded):
-            return None
+            return _unmatched(request, starts)
         rest = raw[offsets[len(stem)] :]
-        return new_stem + rest if rest else whole
+        return move(request, new_stem + rest if rest else whole)
 
-    return rewritten
+    return rewrite
 
 
-def _regex_rewriter(regex: str, to: str) -> Rewriter:
+def _regex_rewrite(regex: str, settings: PathRewrite) -> Action:
     search = compile_pattern(regex).search
-    pieces = GROUP_REFERENCE.split(to)
-    opening, *literals = map(_escaped, pieces[::2])
-    groups = list(zip(map(int, pieces[1::2]), literals, strict=True))
+    new_path = _replacement(settings.to, _IN_PATH)
+    new_query = _replacement(settings.query, _IN_ARGUMENT) if settings.query else None
+    status, keep_query = settings.redirect, settings.keep_query
+    names_host = bool(status and re.match(r"//|https?://|\{\{", settings.to))
 
-    def rewritten(raw: bytes) -> bytes | None:
+    def rewrite(request: Request) -> Reply | None:
+        raw = request.path.raw
         decoded, offsets = decode_with_offsets(raw)
-        if not (found := search(decoded)):
-            return None
-        result = opening
-        for group, literal in groups:
-            start, end = found.span(group)
-            result += (raw[offsets[start] : offsets[end]] if start >= 0 else b"") + literal
-        return result if result.startswith(b"/") else b"/" + result
+        if not (span := search(decoded)):
+            return _unmatched(request, search)
 
-    return rewritten
+        def groups(number: int) -> bytes:
+            start, end = span(number)
+            return raw[offsets[start] : offsets[end]] if start >= 0 else b""
+
+        query = request.query if keep_query else b""
+        try:
+            target = new_path(request, groups)
+            if new_query:
+                query = b"?" + new_query(request, groups) + (query[1:] and b"&" + query[1:])
+        except EvaluationError:
+            return _NO_VALUE
+        if status:
+            if not names_host:  # a browser would leave the site for `//x` or `/\x`
+                target = b"/" + target.lstrip(b"/\\")
+            return Reply(status, fields.line(b"Location", target + query))
+        request.query = query
+        return move(request, target if target.startswith(b"/") else b"/" + target)
+
+    return rewrite
+
+
+def _replacement(source: str, safe: str) -> Replacement:
+    """`safe` is the punctuation that a value may bring in unescaped."""
+
+    def filler(mark: str) -> Replacement:
+        if mark.startswith("$"):
+            number = int(mark[1])
+            if safe is _IN_PATH:
+                return lambda _, groups: groups(number)
+            return lambda _, groups: _escape(safe + "%", groups(number))
+        render = compile_template(mark, escape=partial(_escape, safe))
+        return lambda request, _: render(request)
+
+    pieces = split_replacement(source)
+    opening, *literals = (_escape(_IN_URL, piece.encode()) for piece in pieces[::2])
+    parts = list(zip(map(filler, pieces[1::2]), literals, strict=True))
+
+    def replacement(request: Request, groups: Groups) -> bytes:
+        text = opening
+        for fill, literal in parts:
+            text += fill(request, groups) + literal
+        return text
+
+    return replacement
+
+
+def _escape(safe: str, text: bytes) -> bytes:
+    return quote(text, safe).encode()

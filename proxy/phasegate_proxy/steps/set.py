@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from phasegate_core.expressions import EvaluationError, compile_expression
+from phasegate_core.expressions import EvaluationError, UndecidedError, compile_expression
 from phasegate_proxy.conditions import AMBIGUOUS_PATH, under_each_reading
 from phasegate_proxy.request import Reply, Request
 from phasegate_proxy.steps.context import Action, StepContext
@@ -39,6 +39,8 @@ def _value_or_unset(source: str) -> Callable[[Request], Any]:
     def value(request: Request) -> Any:
         try:
             return evaluate(request)
+        except UndecidedError:  # a later guard would take "unset" for "no match"
+            raise
         except EvaluationError:
             return _UNSET
 

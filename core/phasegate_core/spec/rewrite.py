@@ -1,0 +1,52 @@
+"""Settings of the step that rewrites the path."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from phasegate_core.patterns import compile_pattern
+from phasegate_core.spec.fields import Regex, Spec, Template, doc
+
+split_replacement = re.compile(r"(\{\{.*?\}\}|\$[0-9])", re.DOTALL).split
+"""Plain text at the even positions; `$N` or a `{{ hole }}` at the odd ones."""
+
+
+class PathRewrite(Spec, frozen=True, kw_only=True):
+    """Changes the path sent to the backend. The request is not routed again."""
+
+    prefix: Annotated[str | None, doc("Leading whole segments to replace with `to`.")] = None
+    regex: Annotated[Regex | None, doc("If this matches, `to` replaces the whole path.")] = None
+    to: Annotated[
+        Template, doc("The replacement. After `regex`, a template where $1 to $9 are its groups.")
+    ]
+    query: Annotated[
+        Template | None, doc("After `regex`: arguments to put first, written like `to`.")
+    ] = None
+    keep_query: Annotated[bool, doc("After `regex`: whether the request's arguments stay.")] = True
+    redirect: Annotated[
+        Literal[301, 302, 303, 307, 308] | None,
+        doc("After `regex`: redirects there with this status instead. `to` may then be a URL."),
+    ] = None
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if (self.prefix is None) == (self.regex is None):
+            yield "", "needs exactly one of `prefix` and `regex`"
+        elif self.regex is not None:
+            groups = compile_pattern(self.regex).groups
+            for field, text in (("to", self.to), ("query", self.query or "")):
+                marks = split_replacement(text)[1::2]
+                if any(mark[0] == "$" and int(mark[1]) > groups for mark in marks):
+                    yield field, f"names a group that `regex` lacks; it has {groups}"
+        elif not (self.prefix or "").startswith("/"):
+            yield "prefix", "must start with /"
+        elif self.query is not None or self.redirect or not self.keep_query or "{{" in self.to:
+            yield "", "templates, `query`, `keepQuery` and `redirect` need `regex`"
+        if self.redirect:
+            return
+        if not self.to.startswith(("/", "$", "{{") if self.regex else "/"):
+            yield "to", "must start with /"
+        plain = "x".join(split_replacement(self.to)[::2])
+        if "?" in plain or "#" in plain:
+            yield "to", "cannot hold ? or #; change the query with `query`"
+        if {".", ".."} & set(plain.split("/")):
+            yield "to", "cannot hold a . or .. segment"
