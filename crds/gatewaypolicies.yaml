@@ -643,6 +643,18 @@ spec:
                           insecureSkipVerify:
                             description: Accept any certificate. Default false.
                             type: boolean
+                          clientSecretRef:
+                            description: The certificate to present if the backend asks for one.
+                            type: object
+                            required:
+                            - name
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              name:
+                                description: The Secret's name.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
                       timeouts:
                         description: How long to wait for the backend. Past a timeout the client gets 504.
                         type: object
@@ -679,6 +691,12 @@ spec:
                               format: int64
                               minimum: 400
                               maximum: 599
+                          onTimeout:
+                            description: Try such a request again after `timeouts.read` too. Default false.
+                            type: boolean
+                          within:
+                            description: No attempt starts later than this after the request arrived.
+                            type: string
                       balancing:
                         description: How an endpoint is chosen.
                         type: object
@@ -695,7 +713,7 @@ spec:
                             description: What `consistentHash` hashes. Default client.ip.
                             type: string
                       affinity:
-                        description: Keeps a client on one endpoint with a cookie, for as long as that endpoint is healthy.
+                        description: Keeps a client on one endpoint with a cookie, for as long as that endpoint is healthy. It also keeps a client on the Service that a weighted `split` gave it.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         properties:
@@ -709,6 +727,10 @@ spec:
                           ttl:
                             description: The cookie's life. By default the browser's.
                             type: string
+                          domain:
+                            description: The cookie's domain. By default only the request's host.
+                            type: string
+                            pattern: ^[A-Za-z0-9._-]{1,254}$
                           sameSite:
                             description: Its SameSite attribute. Default Lax.
                             type: string
@@ -716,6 +738,10 @@ spec:
                             - Lax
                             - None
                             - Strict
+                            - Unset
+                          secure:
+                            description: Mark it Secure on plain HTTP too. On HTTPS it always is. Default false.
+                            type: boolean
                       ejection:
                         description: Avoids a failing endpoint for a while, as long as another one is healthy.
                         type: object
@@ -778,8 +804,7 @@ spec:
                                   x-kubernetes-int-or-string: true
                             weight:
                               description: The percentage of requests; with `when`, of those that match.
-                              type: integer
-                              format: int64
+                              type: number
                               minimum: 0
                               maximum: 100
                             when:
@@ -810,10 +835,66 @@ spec:
                                 x-kubernetes-int-or-string: true
                           percent:
                             description: The percentage of requests to copy. Default 100.
-                            type: integer
-                            format: int64
+                            type: number
                             minimum: 0
                             maximum: 100
+                      rewriteLocation:
+                        description: Replaces the start of a Location or Refresh URL.
+                        type: array
+                        maxItems: 32
+                        items:
+                          description: Text in the backend's answer, and what the client gets instead.
+                          type: object
+                          required:
+                          - from
+                          - to
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            from:
+                              description: What the backend wrote.
+                              type: string
+                              pattern: ^[!-~]{1,2048}$
+                            to:
+                              description: What replaces it. May hold `{{ expression }}`.
+                              type: string
+                      rewriteCookieDomain:
+                        description: Replaces the Domain of a cookie that the backend sets.
+                        type: array
+                        maxItems: 32
+                        items:
+                          description: Text in the backend's answer, and what the client gets instead.
+                          type: object
+                          required:
+                          - from
+                          - to
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            from:
+                              description: What the backend wrote.
+                              type: string
+                              pattern: ^[!-~]{1,2048}$
+                            to:
+                              description: What replaces it. May hold `{{ expression }}`.
+                              type: string
+                      rewriteCookiePath:
+                        description: Replaces the start of such a cookie's Path.
+                        type: array
+                        maxItems: 32
+                        items:
+                          description: Text in the backend's answer, and what the client gets instead.
+                          type: object
+                          required:
+                          - from
+                          - to
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            from:
+                              description: What the backend wrote.
+                              type: string
+                              pattern: ^[!-~]{1,2048}$
+                            to:
+                              description: What replaces it. May hold `{{ expression }}`.
+                              type: string
                       maxBodySize:
                         description: Larger request bodies get 413, as in 10Mi. No limit by default.
                         x-kubernetes-int-or-string: true
@@ -976,6 +1057,24 @@ spec:
                     properties:
                       caSecretRef:
                         description: PEM authorities that may issue them.
+                        type: object
+                        required:
+                        - name
+                        - key
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            type: string
+                            minLength: 1
+                            maxLength: 253
+                          key:
+                            description: The key within its data.
+                            type: string
+                            minLength: 1
+                            maxLength: 253
+                      crlSecretRef:
+                        description: PEM revocation lists. Every authority that issues to clients needs a current one.
                         type: object
                         required:
                         - name

@@ -110,8 +110,8 @@ class Gateway:
         """A relay to the request's backend that is ready to start, unless it has no backend."""
         plan = pipeline.fixed_plan or pipeline.plan(request)
         backend = request.route.backend if request.route else None
-        if plan.split and (key := plan.diverted_to(request)):
-            backend = self.configuration.backends.get(key)
+        if plan.split:
+            backend = plan.divide(request, backend, self.configuration.backends)
         if backend is None:
             return None
         if plan.mirror:

@@ -1,11 +1,17 @@
 """How clients connect to a host."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import Annotated
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
 
-from phasegate_core.spec.fields import SecretKeyRef, Secrets, Spec, doc
+from phasegate_core.spec.fields import DataRef, Name, SecretKeyRef, Secrets, Spec, doc
+
+_PEM = serialization.Encoding.PEM
+_CRL = re.compile(rb"-----BEGIN X509 CRL-----[^-]+-----END X509 CRL-----")
 
 
 def authority_problems(ref: SecretKeyRef, secrets: Secrets) -> Iterator[tuple[str, str]]:
@@ -15,14 +21,61 @@ def authority_problems(ref: SecretKeyRef, secrets: Secrets) -> Iterator[tuple[st
         yield "caSecretRef", f"{ref.id}: holds no readable PEM certificate"
 
 
+class KeyPairRef(DataRef, frozen=True, kw_only=True):
+    """A Secret in the policy's namespace that holds `tls.crt` and `tls.key`."""
+
+    name: Annotated[Name, doc("The Secret's name.")]
+
+    def pick(self, data: Mapping[str, bytes]) -> Secrets:
+        return {f"{self.name}/{key}": data[key] for key in ("tls.crt", "tls.key")}
+
+    def chain_and_key(self, secrets: Secrets) -> tuple[bytes, bytes]:
+        """As PEM, with the certificate that matches the key first."""
+        key = secrets[f"{self.name}/tls.key"]
+        try:
+            chain = x509.load_pem_x509_certificates(secrets[f"{self.name}/tls.crt"])
+            public_key = serialization.load_pem_private_key(key, None).public_key()
+            chain.sort(key=lambda each: each.public_key() != public_key)
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            raise ValueError("needs a PEM certificate and an unencrypted PEM key") from None
+        if chain[0].public_key() != public_key:
+            raise ValueError("has no certificate in tls.crt that matches the key in tls.key")
+        return b"".join(each.public_bytes(_PEM) for each in chain), key
+
+    def secret_problems(self, secrets: Secrets) -> Iterator[tuple[str, str]]:
+        try:
+            self.chain_and_key(secrets)
+        except ValueError as error:
+            yield "", f"Secret {self.name} {error}"
+
+
 class ClientCertificate(Spec, frozen=True, kw_only=True):
     """Asks every client of the host for a certificate, and sets `client.cert` from it."""
 
     ca_secret_ref: Annotated[SecretKeyRef, doc("PEM authorities that may issue them.")]
+    crl_secret_ref: Annotated[
+        SecretKeyRef | None,
+        doc("PEM revocation lists. Every authority that issues to clients needs a current one."),
+    ] = None
     optional: Annotated[bool, doc("Admit clients that present none.")] = False
 
     def secret_problems(self, secrets: Secrets) -> Iterator[tuple[str, str]]:
-        return authority_problems(self.ca_secret_ref, secrets)
+        yield from authority_problems(self.ca_secret_ref, secrets)
+        if self.crl_secret_ref and not self._revocation_lists(secrets):
+            yield "crlSecretRef", f"{self.crl_secret_ref.id}: holds no PEM revocation list"
+
+    def pem(self, secrets: Secrets) -> bytes:
+        """The authorities, then their revocation lists."""
+        authorities = x509.load_pem_x509_certificates(secrets[self.ca_secret_ref.id])
+        lists = self._revocation_lists(secrets)
+        return b"".join(each.public_bytes(_PEM) for each in (*authorities, *lists))  # type: ignore[attr-defined]
+
+    def _revocation_lists(self, secrets: Secrets) -> list[x509.CertificateRevocationList]:
+        text = secrets[self.crl_secret_ref.id] if self.crl_secret_ref else b""
+        try:
+            return [x509.load_pem_x509_crl(block) for block in _CRL.findall(text)]
+        except ValueError:
+            return []
 
 
 class Tls(Spec, frozen=True, kw_only=True):

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from phasegate_core.spec.fields import (
     Condition,
     Duration,
     Expression,
+    HeaderValue,
     Name,
     SecretKeyRef,
     Secrets,
@@ -18,9 +19,9 @@ from phasegate_core.spec.fields import (
     Token,
     doc,
 )
-from phasegate_core.spec.tls import authority_problems
+from phasegate_core.spec.tls import KeyPairRef, authority_problems
 
-Percent = Annotated[int, Meta(ge=0, le=100)]
+Percent = Annotated[float, Meta(ge=0, le=100)]
 Count = Annotated[int, Meta(ge=1)]
 
 
@@ -46,6 +47,10 @@ class Retries(Spec, frozen=True, kw_only=True):
         list[Annotated[int, Meta(ge=400, le=599)]],
         doc("Statuses after which a GET, HEAD or OPTIONS request is tried again."),
     ] = []
+    on_timeout: Annotated[bool, doc("Try such a request again after `timeouts.read` too.")] = False
+    within: Annotated[
+        Duration | None, doc("No attempt starts later than this after the request arrived.")
+    ] = None
 
 
 class Balancing(Spec, frozen=True, kw_only=True):
@@ -64,12 +69,22 @@ class Balancing(Spec, frozen=True, kw_only=True):
 
 
 class Affinity(Spec, frozen=True, kw_only=True):
-    """Keeps a client on one endpoint with a cookie, for as long as that endpoint is healthy."""
+    """Keeps a client on one endpoint with a cookie, for as long as that endpoint is healthy.
+
+    It also keeps a client on the Service that a weighted `split` gave it.
+    """
 
     cookie: Annotated[Token, doc("The cookie's name.")] = "phasegate-affinity"
     path: Annotated[str, Meta(pattern=r"^/[!-:<-~]*$"), doc("The cookie's path.")] = "/"
     ttl: Annotated[Duration | None, doc("The cookie's life. By default the browser's.")] = None
-    same_site: Annotated[Literal["Strict", "Lax", "None"], doc("Its SameSite attribute.")] = "Lax"
+    domain: Annotated[
+        Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,254}$")] | None,
+        doc("The cookie's domain. By default only the request's host."),
+    ] = None
+    same_site: Annotated[
+        Literal["Strict", "Lax", "None", "Unset"], doc("Its SameSite attribute.")
+    ] = "Lax"
+    secure: Annotated[bool, doc("Mark it Secure on plain HTTP too. On HTTPS it always is.")] = False
 
 
 class Ejection(Spec, frozen=True, kw_only=True):
@@ -122,10 +137,25 @@ class BackendTls(Spec, frozen=True, kw_only=True):
         ),
     ] = None
     insecure_skip_verify: Annotated[bool, doc("Accept any certificate.")] = False
+    client_secret_ref: Annotated[
+        KeyPairRef | None, doc("The certificate to present if the backend asks for one.")
+    ] = None
 
     def secret_problems(self, secrets: Secrets) -> Iterator[tuple[str, str]]:
         if self.ca_secret_ref:
             yield from authority_problems(self.ca_secret_ref, secrets)
+
+
+class Replacement(Spec, frozen=True, kw_only=True):
+    """Text in the backend's answer, and what the client gets instead."""
+
+    old: Annotated[str, Meta(pattern=r"^[!-~]{1,2048}$"), doc("What the backend wrote.")] = field(
+        name="from"
+    )
+    to: Annotated[HeaderValue, doc("What replaces it. May hold `{{ expression }}`.")]
+
+
+Replacements = Annotated[list[Replacement], Meta(max_length=32)]
 
 
 class Proxy(Spec, frozen=True, kw_only=True):
@@ -143,11 +173,20 @@ class Proxy(Spec, frozen=True, kw_only=True):
     circuit_breaker: CircuitBreaker | None = None
     split: Annotated[list[Split] | None, doc("Other Services that take a share.")] = None
     mirror: Mirror | None = None
+    rewrite_location: Annotated[
+        Replacements | None, doc("Replaces the start of a Location or Refresh URL.")
+    ] = None
+    rewrite_cookie_domain: Annotated[
+        Replacements | None, doc("Replaces the Domain of a cookie that the backend sets.")
+    ] = None
+    rewrite_cookie_path: Annotated[
+        Replacements | None, doc("Replaces the start of such a cookie's Path.")
+    ] = None
     max_body_size: Annotated[
         Size | None, doc("Larger request bodies get 413, as in 10Mi. No limit by default.")
     ] = None
 
     def problems(self) -> Iterator[tuple[str, str]]:
         total = sum(entry.weight or 0 for entry in self.split or () if entry.when is None)
-        if total > 100:
-            yield "split", f"weights are percentages, but these add up to {total}"
+        if round(total, 9) > 100:
+            yield "split", f"weights are percentages, but these add up to {total:g}"

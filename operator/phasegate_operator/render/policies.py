@@ -124,7 +124,7 @@ class Revision:
     def _binding(self, spec: PolicySpec, secrets: Mapping[str, bytes]) -> Binding:
         tls, authority = spec.tls, None
         if check := tls and tls.client_certificate:
-            pem = secrets[check.ca_secret_ref.id]
+            pem = check.pem(secrets)
             authority = snapshot.ClientAuthority(certificates=pem, optional=check.optional)
         steps = (step for phase in PHASES for step in spec.steps(phase))
         return Binding(

@@ -5,6 +5,7 @@ from bisect import bisect
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import blake2s
+from math import ceil
 
 from phasegate_core.expressions import EvaluationError, compile_expression
 from phasegate_core.spec.fields import seconds
@@ -46,10 +47,14 @@ def chooser(settings: Balancing) -> Chooser:
 class StickyCookie:
     def __init__(self, settings: Affinity) -> None:
         self._name = settings.cookie
-        self._always_secure = settings.same_site == "None"  # browsers drop it otherwise
-        self._attributes = f"; Path={settings.path}; HttpOnly; SameSite={settings.same_site}"
+        self._always_secure = settings.secure or settings.same_site == "None"  # or browsers drop it
+        self._attributes = f"; Path={settings.path}; HttpOnly"
+        if settings.same_site != "Unset":
+            self._attributes += f"; SameSite={settings.same_site}"
+        if settings.domain:
+            self._attributes += f"; Domain={settings.domain}"
         if settings.ttl:
-            self._attributes += f"; Max-Age={seconds(settings.ttl):.0f}"
+            self._attributes += f"; Max-Age={ceil(seconds(settings.ttl))}"
 
     def endpoint(self, members: Members, request: Request) -> Endpoint | None:
         return members.by_cookie.get(request.cookie_map.get(self._name, ""))

@@ -1,15 +1,18 @@
 """The settings of `content.proxy`, in the form that a relay uses."""
 
 import random
+from math import inf
 from typing import Any
 
 from msgspec import Struct
 
-from phasegate_core.snapshot import backend_key
+from phasegate_core.snapshot import Certificate, backend_key
 from phasegate_core.spec.fields import Secrets, ServiceRef, seconds, size_in_bytes
 from phasegate_core.spec.upstream import Proxy, Retries
 from phasegate_proxy.conditions import Test, compile_test
 from phasegate_proxy.request import Request
+from phasegate_proxy.upstream import rewrites
+from phasegate_proxy.upstream.backends import Backend, Backends, Endpoint
 from phasegate_proxy.upstream.balancing import Chooser, StickyCookie, chooser, round_robin
 from phasegate_proxy.upstream.breaker import BreakerSettings
 from phasegate_proxy.upstream.pool import Dial, Trust, shared_dial
@@ -20,7 +23,7 @@ PlanParts = dict[str, Any]
 
 class Share(Struct, frozen=True):
     backend: str
-    percent: int
+    percent: float
     when: Test | None = None
 
 
@@ -32,6 +35,7 @@ class Plan(Struct, eq=False, kw_only=True):
     idle_timeout: float = 3600.0
     total_timeout: float | None = None
     retries: Retries = Retries()
+    retry_window: float = inf
     choose: Chooser = round_robin
     sticky: StickyCookie | None = None
     ejection_failures: int = 3
@@ -41,25 +45,58 @@ class Plan(Struct, eq=False, kw_only=True):
     split: tuple[Share, ...] = ()
     mirror: Share | None = None
     max_body_size: int | None = None
+    location_rewrite: rewrites.Rewrite | None = None
+    cookie_domain_rewrite: rewrites.Rewrite | None = None
+    cookie_path_rewrite: rewrites.Rewrite | None = None
     dial: Dial = shared_dial(None, None)
+    amends_head: bool = False
 
     def __post_init__(self) -> None:
         self.dial = shared_dial(self.http2, self.trust)
+        self.amends_head = bool(self.sticky or any(self._rewrites()))
+
+    def _rewrites(self) -> tuple[rewrites.Rewrite | None, ...]:
+        return self.location_rewrite, self.cookie_domain_rewrite, self.cookie_path_rewrite
+
+    def amended(self, headers: bytes, endpoint: Endpoint, request: Request) -> bytes:
+        for rewrite in filter(None, self._rewrites()):
+            headers = rewrite(headers, request)
+        return headers + self.sticky.header(endpoint, request) if self.sticky else headers
 
     def dial_for(self, request: Request) -> Dial:
         """Only HTTP/1.1 can switch protocols, and only HTTP/2 can carry gRPC."""
         return shared_dial(not request.upgrade and self.http2 is not False, self.trust)
 
-    def diverted_to(self, request: Request) -> str | None:
-        """The backend that takes this request in place of the location's own."""
-        for share in self.split:
-            if share.when and share.when(request) and random.random() * 100 < share.percent:
-                return share.backend
+    def divide(self, request: Request, own: Backend | None, backends: Backends) -> Backend | None:
+        """The backend that `split` gives this request. One with no endpoints gets none."""
+        offers = [
+            (share, backend)
+            for share in self.split
+            if share.percent
+            and _can_serve(backend := backends.get(share.backend))
+            and (not share.when or share.when(request))
+        ]
+        # Conditions that leave nothing to chance outrank the cookie, which outranks chance.
+        certain = (backend for share, backend in offers if share.when and share.percent == 100)
+        if self.sticky:
+            candidates = [backend for _, backend in offers]
+            if own and sum(share.percent for share, _ in offers if not share.when) < 100:
+                candidates.append(own)
+            known = (each for each in candidates if self.sticky.endpoint(each.members, request))
+            if chosen := next(certain, None) or next(known, None):
+                return chosen
+        for share, backend in offers:
+            if share.when and random.random() * 100 < share.percent:
+                return backend
         draw = random.random() * 100
-        for share in self.split:
+        for share, backend in offers:
             if not share.when and (draw := draw - share.percent) < 0:
-                return share.backend
-        return None
+                return backend
+        return own
+
+
+def _can_serve(backend: Backend) -> bool:
+    return bool(backend.members.endpoints) or backend.resolved_until < inf
 
 
 def plan_parts(settings: Proxy, namespace: str, secrets: Secrets) -> PlanParts:
@@ -71,12 +108,17 @@ def plan_parts(settings: Proxy, namespace: str, secrets: Secrets) -> PlanParts:
         parts["http2"] = settings.protocol == "http2"
     if tls := settings.tls:
         authorities = secrets[tls.ca_secret_ref.id] if tls.ca_secret_ref else None
-        parts["trust"] = Trust(authorities, tls.server_name, not tls.insecure_skip_verify)
+        identity = None
+        if tls.client_secret_ref:
+            chain, private_key = tls.client_secret_ref.chain_and_key(secrets)
+            identity = Certificate(chain=chain, key=private_key)
+        parts["trust"] = Trust(authorities, tls.server_name, not tls.insecure_skip_verify, identity)
     for name in ("connect", "read", "idle", "total"):
         if duration := getattr(settings.timeouts, name, None):
             parts[f"{name}_timeout"] = seconds(duration)
-    if settings.retries:
-        parts["retries"] = settings.retries
+    if retries := settings.retries:
+        parts["retries"] = retries
+        parts["retry_window"] = seconds(retries.within) if retries.within else inf
     if settings.balancing:
         parts["choose"] = chooser(settings.balancing)
     if settings.affinity:
@@ -99,6 +141,13 @@ def plan_parts(settings: Proxy, namespace: str, secrets: Secrets) -> PlanParts:
         )
     if mirror := settings.mirror:
         parts["mirror"] = Share(key(mirror.service), mirror.percent)
+    for name, replacements, build in (
+        ("location", settings.rewrite_location, rewrites.of_locations),
+        ("cookie_domain", settings.rewrite_cookie_domain, rewrites.of_cookie_domains),
+        ("cookie_path", settings.rewrite_cookie_path, rewrites.of_cookie_paths),
+    ):
+        if replacements is not None:
+            parts[f"{name}_rewrite"] = build(replacements)
     if settings.max_body_size is not None:
         parts["max_body_size"] = size_in_bytes(settings.max_body_size)
     return parts

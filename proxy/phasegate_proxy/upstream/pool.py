@@ -10,6 +10,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from phasegate_core.snapshot import Certificate
+from phasegate_proxy import pem
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.upstream.interfaces import Upstream
 
@@ -25,6 +27,8 @@ class Trust(Struct, frozen=True):
     """PEM. By default the system's."""
     server_name: str | None = None
     verify: bool = True
+    identity: Certificate | None = None
+    """What the proxy presents in turn."""
 
 
 class Dial(Struct, frozen=True, eq=False):
@@ -41,7 +45,9 @@ def shared_dial(http2: bool | None, trust: Trust | None) -> Dial:
 
 
 @lru_cache(maxsize=256)
-def _tls_context(authorities: bytes | None, verify: bool, protocol: str) -> ssl.SSLContext:
+def _tls_context(
+    authorities: bytes | None, verify: bool, identity: Certificate | None, protocol: str
+) -> ssl.SSLContext:
     context = ssl.create_default_context(
         cadata=authorities.decode("ascii", "ignore") if authorities else None
     )
@@ -51,6 +57,8 @@ def _tls_context(authorities: bytes | None, verify: bool, protocol: str) -> ssl.
     if not verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
+    if identity:
+        pem.present(context, identity)
     return context
 
 
@@ -86,7 +94,9 @@ class Pool(ABC):
         _, connection = await asyncio.get_running_loop().create_connection(
             factory,
             *self._address,
-            ssl=_tls_context(trust.authorities, trust.verify, protocol) if trust else None,
+            ssl=_tls_context(trust.authorities, trust.verify, trust.identity, protocol)
+            if trust
+            else None,
             server_hostname=(trust.server_name or self._address[0]) if trust else None,
         )
         return connection

@@ -95,6 +95,9 @@ class Relay(Struct, eq=False):
             self.deadline = now + self.patience
         elif body and body.reader and body.trailers is None and not self.is_request_paused:
             self._fail(408, "the request's body stopped arriving")
+        elif self.upstream and self.plan.retries.on_timeout and not self.has_answered:
+            self.upstream.abort()
+            self.on_loss(Loss.BROKEN, "the backend timed out", 504)
         else:
             self._time_out()
 
@@ -151,8 +154,8 @@ class Relay(Struct, eq=False):
             return
         if self.breaker:
             self.breaker.record(status < 500, monotonic())
-        if plan.sticky:
-            headers += plan.sticky.header(endpoint, self.request)
+        if plan.amends_head:
+            headers = plan.amended(headers, endpoint, self.request)
         self.has_answered = True
         if ended:
             self._finish()
@@ -254,7 +257,9 @@ class Relay(Struct, eq=False):
         return is_harmless and is_whole and not self.has_answered
 
     def _may_repeat(self, loss: Loss) -> bool:
-        return len(self.tried) + 1 < self.plan.retries.attempts and self._can_resend(loss)
+        plan = self.plan
+        is_in_time = monotonic() < self.request.started + plan.retry_window
+        return len(self.tried) + 1 < plan.retries.attempts and is_in_time and self._can_resend(loss)
 
     def _retry(self, failed: Endpoint) -> None:
         self._drop_attempt()

@@ -5,22 +5,24 @@ module is imported, before workers fork, so any worker of a pod resumes any othe
 """
 
 import logging
-import os
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
+from urllib.parse import quote
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from phasegate_core.snapshot import ANY_HOST, Certificate, ClientAuthority, Host
+from phasegate_proxy import pem
 from phasegate_proxy.configuration import Configuration
 
 logger = logging.getLogger(__name__)
+
+_PEM = serialization.Encoding.PEM
 
 
 def _new_context() -> ssl.SSLContext:
@@ -42,10 +44,11 @@ def _self_signed() -> Certificate:
         name, name, key.public_key(), x509.random_serial_number(),
         now - timedelta(days=1), now + timedelta(days=3650),
     ).sign(key, hashes.SHA256())  # fmt: skip
-    pem = serialization.Encoding.PEM
     return Certificate(
-        chain=certificate.public_bytes(pem),
-        key=key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
+        chain=certificate.public_bytes(_PEM),
+        key=key.private_bytes(
+            _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        ),
     )
 
 
@@ -85,8 +88,7 @@ def _normalised(name: str | None) -> str:
 def _context(certificate: Certificate, authorities: bytes | None) -> ssl.SSLContext:
     context = _new_context()
     try:
-        with _as_file(certificate.chain) as chain, _as_file(certificate.key) as key:
-            context.load_cert_chain(chain, key, password=b"")
+        pem.present(context, certificate)
     except OSError as error:
         logger.error("a certificate cannot be used, so the built-in one stands in: %s", error)
         return _context(_LAST_RESORT, authorities)
@@ -94,21 +96,11 @@ def _context(certificate: Certificate, authorities: bytes | None) -> ssl.SSLCont
         # Optional, so that a client without one gets an answer that says so.
         context.verify_mode = ssl.CERT_OPTIONAL
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        context.load_verify_locations(cadata=authorities.decode("ascii", "ignore"))
+        with pem.as_file(authorities) as path:
+            context.load_verify_locations(path)
+        if context.cert_store_stats()["crl"]:
+            context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
     return context
-
-
-@contextmanager
-def _as_file(data: bytes) -> Iterator[str]:
-    """OpenSSL wants a path, and keys must not touch a disk. A pipe holds 64 KiB."""
-    reading, writing = os.pipe()
-    try:
-        os.set_blocking(writing, False)
-        with open(writing, "wb") as pipe:
-            pipe.write(data)
-        yield f"/dev/fd/{reading}"
-    finally:
-        os.close(reading)
 
 
 def server_name_in(hello: bytes) -> str | None:
@@ -152,5 +144,6 @@ def describe_certificate(der: bytes) -> dict[str, Any]:
         "dnsNames": names.get_values_for_type(x509.DNSName),
         "uris": names.get_values_for_type(x509.UniformResourceIdentifier),
         "emails": names.get_values_for_type(x509.RFC822Name),
-        "pem": certificate.public_bytes(serialization.Encoding.PEM).decode(),
+        "pem": certificate.public_bytes(_PEM).decode(),
+        "escapedPem": quote(certificate.public_bytes(_PEM), safe=""),
     }
