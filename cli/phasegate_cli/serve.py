@@ -70,8 +70,11 @@ def proxy(
     ] = None,
 ) -> None:
     """Serve the configuration that an operator sends."""
+    from msgspec.structs import replace
+
     from phasegate_proxy.feed import Feed
 
+    settings = replace(settings, in_cluster=True)
     serve(settings, parsed("operator", lambda url: Feed(url, credentials), operator))
 
 

@@ -36,6 +36,8 @@ class ProxySettings(Struct, frozen=True, kw_only=True):
     trusted_proxies: tuple[Network, ...] = ()
     proxy_protocol: bool = False
     name_servers: tuple[str, ...] = ()
+    in_cluster: bool = False
+    """Whether the destinations that tenants name are restricted."""
     access_log: str | None = "-"
     drain_delay: float = 0.0
     drain_timeout: float = 20.0

@@ -17,6 +17,7 @@ from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.limiter import Limiter, LimiterSettings
 from phasegate_proxy.log_writer import DROPPED_LINES
 from phasegate_proxy.metrics import Metric, Sample
+from phasegate_proxy.outbound import PooledOutbound
 from phasegate_proxy.recorder import Recorder
 from phasegate_proxy.settings import ProxySettings, log_to_stderr
 from phasegate_proxy.steps.context import Services
@@ -65,7 +66,13 @@ class Worker:
         self._channel = channel
         self._recorder = Recorder(channel if settings.access_log else None)
         self._backends = Backends(Destinations(settings.name_servers))
-        self._configuration = Configuration(Services(limiter, time.time), self._backends)
+        self._outbound = PooledOutbound(
+            self._backends.destinations,
+            settings.name_servers,
+            restricts_tenants=settings.in_cluster,
+        )
+        services = Services(limiter, time.time, self._outbound)
+        self._configuration = Configuration(services, self._backends)
         self._gateway = Gateway(
             self._configuration, settings.trusted_proxies, self._recorder.record
         )
@@ -93,6 +100,7 @@ class Worker:
             for chore in chores:
                 chore.cancel()
         await self._limiter.close()
+        await self._outbound.close()
         self._recorder.flush()
         await self._channel.close()
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Awaitable, Callable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from phasegate_core.spec.fields import Phase, Secrets
 from phasegate_proxy.limiter import Limiter
+from phasegate_proxy.outbound import Offline, Outbound
 from phasegate_proxy.request import Reply, Request
 
 Outcome = Reply | Awaitable[Reply | None] | None
@@ -22,6 +23,7 @@ class Services(Struct, frozen=True):
 
     limiter: Limiter
     wall_clock: Callable[[], float]
+    outbound: Outbound = field(default_factory=Offline)
 
 
 class StepContext(Struct, frozen=True):
