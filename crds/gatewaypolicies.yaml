@@ -277,6 +277,46 @@ spec:
                           - 303
                           - 307
                           - 308
+                        keepQuery:
+                          description: Add the request's query to the location. Default false.
+                          type: boolean
+                    cors:
+                      description: Answers preflights before any guard, and puts CORS headers on every response.
+                      type: object
+                      required:
+                      - allowOrigins
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        allowOrigins:
+                          description: Origins such as https://example.com. `*.` stands for one label, and `*` for any.
+                          type: array
+                          minItems: 1
+                          items:
+                            type: string
+                        allowMethods:
+                          description: By default GET, HEAD, POST, PUT, PATCH and DELETE.
+                          type: array
+                          items:
+                            type: string
+                        allowHeaders:
+                          description: Request headers that pages may send. By default, any they ask for.
+                          type: array
+                          items:
+                            type: string
+                        exposeHeaders:
+                          description: Response headers that pages may read.
+                          type: array
+                          items:
+                            type: string
+                        allowCredentials:
+                          description: Lets pages send cookies. Browsers never do so for the origin `*`. Default false.
+                          type: boolean
+                        maxAge:
+                          description: How long a browser may keep a preflight's answer. `0s` is not at all. Default 1h.
+                          type: string
+                        anyOptions:
+                          description: Answer any OPTIONS from an allowed origin, not only a preflight. Default false.
+                          type: boolean
               access:
                 description: Access steps.
                 type: array
@@ -313,6 +353,1054 @@ spec:
                         body:
                           description: Replaces the body.
                           type: string
+                    ip:
+                      description: Refuses with 403 a client that is denied or, if there is an allow list, not on it.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        allow:
+                          description: The only addresses and networks admitted.
+                          type: array
+                          items:
+                            type: string
+                        deny:
+                          description: Addresses and networks refused, even if allowed.
+                          type: array
+                          items:
+                            type: string
+                        allowFrom:
+                          description: ConfigMaps that add to `allow`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        denyFrom:
+                          description: ConfigMaps that add to `deny`.
+                          x-kubernetes-preserve-unknown-fields: true
+                    jwt:
+                      description: Requires a valid, unexpired token, and sets `claims` from it.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        issuer:
+                          description: The `iss` that a token must have. Given no keys, OIDC discovery finds them from it.
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                        audiences:
+                          description: A token's `aud` must include one of these.
+                          type: array
+                          items:
+                            type: string
+                            minLength: 1
+                            maxLength: 253
+                        secretRef:
+                          description: A PEM public key or certificate, or an HMAC secret of 32 bytes or more.
+                          type: object
+                          required:
+                          - name
+                          - key
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                            key:
+                              description: The key within its data.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                        jwksUrl:
+                          description: Where the issuer publishes its keys.
+                          type: string
+                        caSecretRef:
+                          description: PEM authorities to trust for that, in place of the public ones.
+                          type: object
+                          required:
+                          - name
+                          - key
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                            key:
+                              description: The key within its data.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                        algorithms:
+                          description: Narrows the accepted algorithms. By default, all that fit the key.
+                          type: array
+                          items:
+                            type: string
+                            enum:
+                            - ES256
+                            - ES384
+                            - ES512
+                            - EdDSA
+                            - HS256
+                            - HS384
+                            - HS512
+                            - PS256
+                            - PS384
+                            - PS512
+                            - RS256
+                            - RS384
+                            - RS512
+                        issuers:
+                          description: Several issuers, in place of the fields of one.
+                          type: array
+                          maxItems: 32
+                          items:
+                            description: One source of tokens, and its keys.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              issuer:
+                                description: The `iss` that a token must have. Given no keys, OIDC discovery finds them from it.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                              audiences:
+                                description: A token's `aud` must include one of these.
+                                type: array
+                                items:
+                                  type: string
+                                  minLength: 1
+                                  maxLength: 253
+                              secretRef:
+                                description: A PEM public key or certificate, or an HMAC secret of 32 bytes or more.
+                                type: object
+                                required:
+                                - name
+                                - key
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                                  key:
+                                    description: The key within its data.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                              jwksUrl:
+                                description: Where the issuer publishes its keys.
+                                type: string
+                              caSecretRef:
+                                description: PEM authorities to trust for that, in place of the public ones.
+                                type: object
+                                required:
+                                - name
+                                - key
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                                  key:
+                                    description: The key within its data.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                              algorithms:
+                                description: Narrows the accepted algorithms. By default, all that fit the key.
+                                type: array
+                                items:
+                                  type: string
+                                  enum:
+                                  - ES256
+                                  - ES384
+                                  - ES512
+                                  - EdDSA
+                                  - HS256
+                                  - HS384
+                                  - HS512
+                                  - PS256
+                                  - PS384
+                                  - PS512
+                                  - RS256
+                                  - RS384
+                                  - RS512
+                        from:
+                          description: 'Where to look, in order. By default, `Authorization: Bearer`.'
+                          type: array
+                          maxItems: 8
+                          items:
+                            description: Where a request carries a token or key.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              header:
+                                description: A header's name.
+                                type: string
+                              scheme:
+                                description: The word before it in the header. For Authorization, Bearer by default.
+                                type: string
+                              cookie:
+                                description: A cookie's name.
+                                type: string
+                              query:
+                                description: A query argument's name.
+                                type: string
+                        leeway:
+                          description: Clock difference to allow in `exp` and `nbf`.
+                          type: string
+                        invalidStatus:
+                          description: The status for a token that is present but not valid. Default 401.
+                          type: integer
+                          format: int64
+                          minimum: 400
+                          maximum: 599
+                    apiKey:
+                      description: Requires a known API key, and sets `claims` from its entry.
+                      type: object
+                      required:
+                      - secretRef
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secretRef:
+                          description: "Each entry is a caller: its key, `sha256:HEX`, or JSON such as {\"key\":\u2026, \"plan\":\u2026}."
+                          type: object
+                          required:
+                          - name
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                            key:
+                              description: One key of its data. By default, every key.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                        from:
+                          description: Where to look, in order. By default, the X-API-Key header.
+                          type: array
+                          maxItems: 8
+                          items:
+                            description: Where a request carries a token or key.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              header:
+                                description: A header's name.
+                                type: string
+                              scheme:
+                                description: The word before it in the header. For Authorization, Bearer by default.
+                                type: string
+                              cookie:
+                                description: A cookie's name.
+                                type: string
+                              query:
+                                description: A query argument's name.
+                                type: string
+                        forward:
+                          description: Pass the credential on to the backend, rather than remove it. Default false.
+                          type: boolean
+                    basicAuth:
+                      description: Requires a known user name and password, and sets `claims` from the user's entry.
+                      type: object
+                      required:
+                      - secretRef
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secretRef:
+                          description: "With `key`, an htpasswd file. Else each entry is a user: a hash, or {\"hash\":\u2026, \u2026}."
+                          type: object
+                          required:
+                          - name
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                            key:
+                              description: One key of its data. By default, every key.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                        realm:
+                          description: The name that browsers keep the password under. Default Restricted.
+                          type: string
+                          maxLength: 253
+                        forward:
+                          description: Pass the credential on to the backend, rather than remove it. Default false.
+                          type: boolean
+                    signature:
+                      description: Requires an HMAC of the method, target and timestamp, each with a line feed, and the body.
+                      type: object
+                      required:
+                      - secretRef
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secretRef:
+                          description: With `key`, one shared key. Else each entry is a caller, named by `keyIdHeader`.
+                          type: object
+                          required:
+                          - name
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                            key:
+                              description: One key of its data. By default, every key.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                        algorithm:
+                          description: The HMAC's hash. Default sha256.
+                          type: string
+                          enum:
+                          - sha256
+                          - sha384
+                          - sha512
+                        header:
+                          description: Holds the HMAC, in hex or base64. Default X-Signature.
+                          type: string
+                        timestampHeader:
+                          description: Holds the time in Unix seconds. Default X-Timestamp.
+                          type: string
+                        keyIdHeader:
+                          description: Names the caller's entry. Default X-Key-Id.
+                          type: string
+                        maxAge:
+                          description: How far the timestamp may be from now, either way. Default 5m.
+                          type: string
+                        body:
+                          description: Whether the body is signed. Default true.
+                          type: boolean
+                        maxBodySize:
+                          description: A larger signed body gets 413. At most 16Mi. Default 1Mi.
+                          x-kubernetes-int-or-string: true
+                    externalAuth:
+                      description: Asks a service, with the request's headers and no body. 2xx admits; 401 and 403 refuse.
+                      type: object
+                      required:
+                      - url
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        url:
+                          description: The service, as a template.
+                          type: string
+                        method:
+                          description: The method of the call. Default GET.
+                          type: string
+                        headers:
+                          description: Headers to set on the call, as templates.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        copyHeaders:
+                          description: Headers of an approval that go to the backend. A client's own copies are removed.
+                          type: array
+                          items:
+                            type: string
+                        claims:
+                          description: Claims, and the header of an approval that holds each. By default oauth2-proxy's.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        signIn:
+                          description: Turns the service's 401 into a redirect to a sign-in page.
+                          type: object
+                          required:
+                          - url
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            url:
+                              description: The page, as a template.
+                              type: string
+                            param:
+                              description: The query argument that gets the request's URL, unless `url` has it. Default rd.
+                              type: string
+                        passRedirects:
+                          description: Hand the service's redirects to the client. Default false.
+                          type: boolean
+                        alwaysSetCookie:
+                          description: If false, an approval's cookies are left off a response of 400 or above. Default true.
+                          type: boolean
+                        cache:
+                          description: Keeps the service's answers in each worker. One that sets a cookie is never kept.
+                          type: object
+                          required:
+                          - key
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            key:
+                              description: All that identifies the caller. Without a value, or an empty one, nothing is kept.
+                              type: string
+                            ttl:
+                              description: How long an approval is kept. Default 1m.
+                              type: string
+                            lifetimes:
+                              description: 'In place of `ttl`: a time for each status.'
+                              type: array
+                              items:
+                                description: How long answers with certain statuses are kept.
+                                type: object
+                                required:
+                                - statuses
+                                - ttl
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  statuses:
+                                    description: The statuses.
+                                    type: array
+                                    minItems: 1
+                                    items:
+                                      type: integer
+                                      format: int64
+                                      minimum: 200
+                                      maximum: 499
+                                  ttl:
+                                    description: How long.
+                                    type: string
+                            scope:
+                              description: Whether an answer holds for one method and target, or for the whole location. Default request.
+                              type: string
+                              enum:
+                              - location
+                              - request
+                        timeout:
+                          description: For the whole call. Default 5s.
+                          type: string
+                        errorStatus:
+                          description: The status when the service fails or answers otherwise. Default 503.
+                          type: integer
+                          format: int64
+                          minimum: 400
+                          maximum: 599
+                        caSecretRef:
+                          description: PEM authorities to trust, in place of the public ones.
+                          type: object
+                          required:
+                          - name
+                          - key
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                            key:
+                              description: The key within its data.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                    denylist:
+                      description: Refuses with 403 a request whose key is on a list.
+                      type: object
+                      required:
+                      - key
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        key:
+                          description: The value to look up. If it is a list, each of its members.
+                          type: string
+                        configMapRef:
+                          description: ConfigMaps with the refused values.
+                          x-kubernetes-preserve-unknown-fields: true
+                        values:
+                          description: More refused values.
+                          type: array
+                          items:
+                            type: string
+                        ifMissing:
+                          description: What happens to a request for which `key` has no value. Default deny.
+                          type: string
+                          enum:
+                          - allow
+                          - deny
+                    require:
+                      description: Refuses with 403 unless this is true.
+                      type: string
+                    anyOf:
+                      description: Tries guards in order, and admits the request as soon as one does.
+                      type: array
+                      minItems: 1
+                      maxItems: 16
+                      items:
+                        description: One way to pass an `anyOf`. With a `when` that is not true, it admits nobody.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          name:
+                            description: Names the step in logs, and identifies its counters.
+                            type: string
+                            minLength: 1
+                            maxLength: 253
+                          when:
+                            description: Runs the step only if this is true.
+                            type: string
+                          onDeny:
+                            description: Changes the answer that a guard gives when it refuses.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              status:
+                                description: Replaces the status.
+                                type: integer
+                                format: int64
+                                minimum: 200
+                                maximum: 599
+                              headers:
+                                description: Headers to set, as templates.
+                                type: object
+                                additionalProperties:
+                                  type: string
+                              body:
+                                description: Replaces the body.
+                                type: string
+                          ip:
+                            description: Refuses with 403 a client that is denied or, if there is an allow list, not on it.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              allow:
+                                description: The only addresses and networks admitted.
+                                type: array
+                                items:
+                                  type: string
+                              deny:
+                                description: Addresses and networks refused, even if allowed.
+                                type: array
+                                items:
+                                  type: string
+                              allowFrom:
+                                description: ConfigMaps that add to `allow`.
+                                x-kubernetes-preserve-unknown-fields: true
+                              denyFrom:
+                                description: ConfigMaps that add to `deny`.
+                                x-kubernetes-preserve-unknown-fields: true
+                          jwt:
+                            description: Requires a valid, unexpired token, and sets `claims` from it.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              issuer:
+                                description: The `iss` that a token must have. Given no keys, OIDC discovery finds them from it.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                              audiences:
+                                description: A token's `aud` must include one of these.
+                                type: array
+                                items:
+                                  type: string
+                                  minLength: 1
+                                  maxLength: 253
+                              secretRef:
+                                description: A PEM public key or certificate, or an HMAC secret of 32 bytes or more.
+                                type: object
+                                required:
+                                - name
+                                - key
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                                  key:
+                                    description: The key within its data.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                              jwksUrl:
+                                description: Where the issuer publishes its keys.
+                                type: string
+                              caSecretRef:
+                                description: PEM authorities to trust for that, in place of the public ones.
+                                type: object
+                                required:
+                                - name
+                                - key
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                                  key:
+                                    description: The key within its data.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                              algorithms:
+                                description: Narrows the accepted algorithms. By default, all that fit the key.
+                                type: array
+                                items:
+                                  type: string
+                                  enum:
+                                  - ES256
+                                  - ES384
+                                  - ES512
+                                  - EdDSA
+                                  - HS256
+                                  - HS384
+                                  - HS512
+                                  - PS256
+                                  - PS384
+                                  - PS512
+                                  - RS256
+                                  - RS384
+                                  - RS512
+                              issuers:
+                                description: Several issuers, in place of the fields of one.
+                                type: array
+                                maxItems: 32
+                                items:
+                                  description: One source of tokens, and its keys.
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    issuer:
+                                      description: The `iss` that a token must have. Given no keys, OIDC discovery finds them from it.
+                                      type: string
+                                      minLength: 1
+                                      maxLength: 253
+                                    audiences:
+                                      description: A token's `aud` must include one of these.
+                                      type: array
+                                      items:
+                                        type: string
+                                        minLength: 1
+                                        maxLength: 253
+                                    secretRef:
+                                      description: A PEM public key or certificate, or an HMAC secret of 32 bytes or more.
+                                      type: object
+                                      required:
+                                      - name
+                                      - key
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      properties:
+                                        name:
+                                          description: The Secret's name.
+                                          type: string
+                                          minLength: 1
+                                          maxLength: 253
+                                        key:
+                                          description: The key within its data.
+                                          type: string
+                                          minLength: 1
+                                          maxLength: 253
+                                    jwksUrl:
+                                      description: Where the issuer publishes its keys.
+                                      type: string
+                                    caSecretRef:
+                                      description: PEM authorities to trust for that, in place of the public ones.
+                                      type: object
+                                      required:
+                                      - name
+                                      - key
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      properties:
+                                        name:
+                                          description: The Secret's name.
+                                          type: string
+                                          minLength: 1
+                                          maxLength: 253
+                                        key:
+                                          description: The key within its data.
+                                          type: string
+                                          minLength: 1
+                                          maxLength: 253
+                                    algorithms:
+                                      description: Narrows the accepted algorithms. By default, all that fit the key.
+                                      type: array
+                                      items:
+                                        type: string
+                                        enum:
+                                        - ES256
+                                        - ES384
+                                        - ES512
+                                        - EdDSA
+                                        - HS256
+                                        - HS384
+                                        - HS512
+                                        - PS256
+                                        - PS384
+                                        - PS512
+                                        - RS256
+                                        - RS384
+                                        - RS512
+                              from:
+                                description: 'Where to look, in order. By default, `Authorization: Bearer`.'
+                                type: array
+                                maxItems: 8
+                                items:
+                                  description: Where a request carries a token or key.
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    header:
+                                      description: A header's name.
+                                      type: string
+                                    scheme:
+                                      description: The word before it in the header. For Authorization, Bearer by default.
+                                      type: string
+                                    cookie:
+                                      description: A cookie's name.
+                                      type: string
+                                    query:
+                                      description: A query argument's name.
+                                      type: string
+                              leeway:
+                                description: Clock difference to allow in `exp` and `nbf`.
+                                type: string
+                              invalidStatus:
+                                description: The status for a token that is present but not valid. Default 401.
+                                type: integer
+                                format: int64
+                                minimum: 400
+                                maximum: 599
+                          apiKey:
+                            description: Requires a known API key, and sets `claims` from its entry.
+                            type: object
+                            required:
+                            - secretRef
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secretRef:
+                                description: "Each entry is a caller: its key, `sha256:HEX`, or JSON such as {\"key\":\u2026, \"plan\":\u2026}."
+                                type: object
+                                required:
+                                - name
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                                  key:
+                                    description: One key of its data. By default, every key.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                              from:
+                                description: Where to look, in order. By default, the X-API-Key header.
+                                type: array
+                                maxItems: 8
+                                items:
+                                  description: Where a request carries a token or key.
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    header:
+                                      description: A header's name.
+                                      type: string
+                                    scheme:
+                                      description: The word before it in the header. For Authorization, Bearer by default.
+                                      type: string
+                                    cookie:
+                                      description: A cookie's name.
+                                      type: string
+                                    query:
+                                      description: A query argument's name.
+                                      type: string
+                              forward:
+                                description: Pass the credential on to the backend, rather than remove it. Default false.
+                                type: boolean
+                          basicAuth:
+                            description: Requires a known user name and password, and sets `claims` from the user's entry.
+                            type: object
+                            required:
+                            - secretRef
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secretRef:
+                                description: "With `key`, an htpasswd file. Else each entry is a user: a hash, or {\"hash\":\u2026, \u2026}."
+                                type: object
+                                required:
+                                - name
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                                  key:
+                                    description: One key of its data. By default, every key.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                              realm:
+                                description: The name that browsers keep the password under. Default Restricted.
+                                type: string
+                                maxLength: 253
+                              forward:
+                                description: Pass the credential on to the backend, rather than remove it. Default false.
+                                type: boolean
+                          signature:
+                            description: Requires an HMAC of the method, target and timestamp, each with a line feed, and the body.
+                            type: object
+                            required:
+                            - secretRef
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secretRef:
+                                description: With `key`, one shared key. Else each entry is a caller, named by `keyIdHeader`.
+                                type: object
+                                required:
+                                - name
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                                  key:
+                                    description: One key of its data. By default, every key.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                              algorithm:
+                                description: The HMAC's hash. Default sha256.
+                                type: string
+                                enum:
+                                - sha256
+                                - sha384
+                                - sha512
+                              header:
+                                description: Holds the HMAC, in hex or base64. Default X-Signature.
+                                type: string
+                              timestampHeader:
+                                description: Holds the time in Unix seconds. Default X-Timestamp.
+                                type: string
+                              keyIdHeader:
+                                description: Names the caller's entry. Default X-Key-Id.
+                                type: string
+                              maxAge:
+                                description: How far the timestamp may be from now, either way. Default 5m.
+                                type: string
+                              body:
+                                description: Whether the body is signed. Default true.
+                                type: boolean
+                              maxBodySize:
+                                description: A larger signed body gets 413. At most 16Mi. Default 1Mi.
+                                x-kubernetes-int-or-string: true
+                          externalAuth:
+                            description: Asks a service, with the request's headers and no body. 2xx admits; 401 and 403 refuse.
+                            type: object
+                            required:
+                            - url
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              url:
+                                description: The service, as a template.
+                                type: string
+                              method:
+                                description: The method of the call. Default GET.
+                                type: string
+                              headers:
+                                description: Headers to set on the call, as templates.
+                                type: object
+                                additionalProperties:
+                                  type: string
+                              copyHeaders:
+                                description: Headers of an approval that go to the backend. A client's own copies are removed.
+                                type: array
+                                items:
+                                  type: string
+                              claims:
+                                description: Claims, and the header of an approval that holds each. By default oauth2-proxy's.
+                                type: object
+                                additionalProperties:
+                                  type: string
+                              signIn:
+                                description: Turns the service's 401 into a redirect to a sign-in page.
+                                type: object
+                                required:
+                                - url
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  url:
+                                    description: The page, as a template.
+                                    type: string
+                                  param:
+                                    description: The query argument that gets the request's URL, unless `url` has it. Default rd.
+                                    type: string
+                              passRedirects:
+                                description: Hand the service's redirects to the client. Default false.
+                                type: boolean
+                              alwaysSetCookie:
+                                description: If false, an approval's cookies are left off a response of 400 or above. Default true.
+                                type: boolean
+                              cache:
+                                description: Keeps the service's answers in each worker. One that sets a cookie is never kept.
+                                type: object
+                                required:
+                                - key
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  key:
+                                    description: All that identifies the caller. Without a value, or an empty one, nothing is kept.
+                                    type: string
+                                  ttl:
+                                    description: How long an approval is kept. Default 1m.
+                                    type: string
+                                  lifetimes:
+                                    description: 'In place of `ttl`: a time for each status.'
+                                    type: array
+                                    items:
+                                      description: How long answers with certain statuses are kept.
+                                      type: object
+                                      required:
+                                      - statuses
+                                      - ttl
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      properties:
+                                        statuses:
+                                          description: The statuses.
+                                          type: array
+                                          minItems: 1
+                                          items:
+                                            type: integer
+                                            format: int64
+                                            minimum: 200
+                                            maximum: 499
+                                        ttl:
+                                          description: How long.
+                                          type: string
+                                  scope:
+                                    description: Whether an answer holds for one method and target, or for the whole location. Default request.
+                                    type: string
+                                    enum:
+                                    - location
+                                    - request
+                              timeout:
+                                description: For the whole call. Default 5s.
+                                type: string
+                              errorStatus:
+                                description: The status when the service fails or answers otherwise. Default 503.
+                                type: integer
+                                format: int64
+                                minimum: 400
+                                maximum: 599
+                              caSecretRef:
+                                description: PEM authorities to trust, in place of the public ones.
+                                type: object
+                                required:
+                                - name
+                                - key
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                                  key:
+                                    description: The key within its data.
+                                    type: string
+                                    minLength: 1
+                                    maxLength: 253
+                          denylist:
+                            description: Refuses with 403 a request whose key is on a list.
+                            type: object
+                            required:
+                            - key
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              key:
+                                description: The value to look up. If it is a list, each of its members.
+                                type: string
+                              configMapRef:
+                                description: ConfigMaps with the refused values.
+                                x-kubernetes-preserve-unknown-fields: true
+                              values:
+                                description: More refused values.
+                                type: array
+                                items:
+                                  type: string
+                              ifMissing:
+                                description: What happens to a request for which `key` has no value. Default deny.
+                                type: string
+                                enum:
+                                - allow
+                                - deny
+                          require:
+                            description: Refuses with 403 unless this is true.
+                            type: string
+                    cors:
+                      description: Answers preflights before any guard, and puts CORS headers on every response.
+                      type: object
+                      required:
+                      - allowOrigins
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        allowOrigins:
+                          description: Origins such as https://example.com. `*.` stands for one label, and `*` for any.
+                          type: array
+                          minItems: 1
+                          items:
+                            type: string
+                        allowMethods:
+                          description: By default GET, HEAD, POST, PUT, PATCH and DELETE.
+                          type: array
+                          items:
+                            type: string
+                        allowHeaders:
+                          description: Request headers that pages may send. By default, any they ask for.
+                          type: array
+                          items:
+                            type: string
+                        exposeHeaders:
+                          description: Response headers that pages may read.
+                          type: array
+                          items:
+                            type: string
+                        allowCredentials:
+                          description: Lets pages send cookies. Browsers never do so for the origin `*`. Default false.
+                          type: boolean
+                        maxAge:
+                          description: How long a browser may keep a preflight's answer. `0s` is not at all. Default 1h.
+                          type: string
+                        anyOptions:
+                          description: Answer any OPTIONS from an allowed origin, not only a preflight. Default false.
+                          type: boolean
+                    redirect:
+                      description: Answers with a redirect.
+                      type: object
+                      required:
+                      - to
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        to:
+                          description: The new location, as a template.
+                          type: string
+                        status:
+                          description: The redirect's status. Default 302.
+                          type: integer
+                          enum:
+                          - 301
+                          - 302
+                          - 303
+                          - 307
+                          - 308
+                        keepQuery:
+                          description: Add the request's query to the location. Default false.
+                          type: boolean
                     set:
                       description: Sets `vars.NAME` to an expression's value. One with no value leaves it unset.
                       type: object
@@ -338,74 +1426,6 @@ spec:
                           type: array
                           items:
                             type: string
-                    jwt:
-                      description: Requires a valid, unexpired bearer token, and sets `claims` from it.
-                      type: object
-                      required:
-                      - secretRef
-                      x-kubernetes-preserve-unknown-fields: true
-                      properties:
-                        secretRef:
-                          description: A PEM public key or certificate, or an HMAC secret of 32 bytes or more.
-                          type: object
-                          required:
-                          - name
-                          - key
-                          x-kubernetes-preserve-unknown-fields: true
-                          properties:
-                            name:
-                              description: The Secret's name.
-                              type: string
-                              minLength: 1
-                              maxLength: 253
-                            key:
-                              description: The key within its data.
-                              type: string
-                              minLength: 1
-                              maxLength: 253
-                        issuer:
-                          description: The `iss` that a token must have.
-                          type: string
-                          minLength: 1
-                          maxLength: 253
-                        audiences:
-                          description: A token's `aud` must include one of these.
-                          type: array
-                          items:
-                            type: string
-                            minLength: 1
-                            maxLength: 253
-                        algorithms:
-                          description: Narrows the accepted algorithms. By default, all that fit the key.
-                          type: array
-                          items:
-                            type: string
-                            enum:
-                            - ES256
-                            - ES384
-                            - ES512
-                            - EdDSA
-                            - HS256
-                            - HS384
-                            - HS512
-                            - PS256
-                            - PS384
-                            - PS512
-                            - RS256
-                            - RS384
-                            - RS512
-                        leeway:
-                          description: Clock difference to allow in `exp` and `nbf`.
-                          type: string
-                        invalidStatus:
-                          description: The status for a token that is present but not valid. Default 401.
-                          type: integer
-                          format: int64
-                          minimum: 400
-                          maximum: 599
-                    require:
-                      description: Refuses with 403 unless this is true.
-                      type: string
                     rateLimit:
                       description: Admits at most `requests` in any window of `per`.
                       type: object

@@ -53,6 +53,7 @@ _VARIABLES = {
     "request.host": (_TEXT, "host"),
     "request.path": (_TEXT, "path.text"),
     "request.originalPath": (_TEXT, "original_path.text"),
+    "request.target": (_TEXT, "target_text"),
     "request.scheme": (_TEXT, "scheme"),
     "request.headers": (_TEXTS, "header_map"),
     "request.query": (_TEXTS, "query_map"),

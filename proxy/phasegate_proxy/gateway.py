@@ -82,6 +82,7 @@ class Gateway:
             head.protocol,
             head.user_agent,
             body,
+            head.target,
         )
         if body:
             body.clean_trailers = pipeline.clean_trailers

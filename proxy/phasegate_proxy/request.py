@@ -65,6 +65,8 @@ class Request(Struct, eq=False):
     protocol: str = "HTTP/1.1"
     user_agent: bytes = b""
     body: RequestBody | None = None
+    target: bytes = b""
+    """The path and query as the client sent them."""
     upgrade: bytes = b""
     """The protocols that the client asks to switch to."""
     grpc: bool = False
@@ -76,6 +78,8 @@ class Request(Struct, eq=False):
     """What each policy's `when` came to."""
     platform_names: frozenset[str | bytes] = frozenset()
     """The vars (text) and request headers (bytes) that tenants' steps must leave alone."""
+    notes: Mapping[str, Any] = _NOTHING
+    """What steps leave for their own response stage."""
     store_waited: float = 0.0
     """Seconds spent waiting for the limiter's store so far."""
     refused_by: str | None = None
@@ -102,6 +106,10 @@ class Request(Struct, eq=False):
     @property
     def method_name(self) -> str:
         return self.method.decode()
+
+    @property
+    def target_text(self) -> str:
+        return self.target.decode(errors="backslashreplace")
 
     @property
     def header_map(self) -> dict[str, str]:

@@ -5,19 +5,22 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from phasegate_core.spec.access import ApiKey, BasicAuth, Denylist, Ip, Signature
+from phasegate_core.spec.cors import Cors
+from phasegate_core.spec.external_auth import ExternalAuth
 from phasegate_core.spec.fields import Condition, Expression, Name, Phase, Spec, doc
 from phasegate_core.spec.limits import ConcurrencyLimit, RateLimit, Throttle
 from phasegate_core.spec.rewrite import PathRewrite
 from phasegate_core.spec.steps import (
     Compress,
     HeaderChanges,
-    Jwt,
     OnDeny,
     QueryRewrite,
     Redirect,
     Respond,
 )
 from phasegate_core.spec.tls import Tls
+from phasegate_core.spec.tokens import Jwt
 from phasegate_core.spec.upstream import Proxy
 
 MAX_STEPS = 64
@@ -54,7 +57,7 @@ class Step(Spec, frozen=True, kw_only=True):
 
     @property
     def is_guard(self) -> bool:
-        return self.kind == "require" or getattr(self.settings, "guard", False)
+        return self.kind in ("require", "anyOf") or getattr(self.settings, "guard", False)
 
     def problems(self) -> Iterator[tuple[str, str]]:
         kinds = self._kinds()
@@ -75,15 +78,38 @@ class RewriteStep(Step, frozen=True, kw_only=True):
     headers: HeaderChanges | None = None
     set: Assignments = None
     redirect: Redirect | None = None
+    cors: Cors | None = None
 
 
-class AccessStep(Step, frozen=True, kw_only=True):
+class Alternative(Step, frozen=True, kw_only=True):
+    """One way to pass an `anyOf`. With a `when` that is not true, it admits nobody."""
+
+    ip: Ip | None = None
+    jwt: Jwt | None = None
+    api_key: ApiKey | None = None
+    basic_auth: BasicAuth | None = None
+    signature: Signature | None = None
+    external_auth: ExternalAuth | None = None
+    denylist: Denylist | None = None
+    require: Annotated[Condition | None, doc("Refuses with 403 unless this is true.")] = None
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        yield from Step.problems(self)
+        if self.on_deny and type(self) is Alternative:
+            yield "onDeny", "belongs on the `anyOf` step itself"
+
+
+class AccessStep(Alternative, frozen=True, kw_only=True):
     """A step that admits or refuses the request."""
 
+    any_of: Annotated[
+        Annotated[list[Alternative], Meta(min_length=1, max_length=16)] | None,
+        doc("Tries guards in order, and admits the request as soon as one does."),
+    ] = None
+    cors: Cors | None = None
+    redirect: Redirect | None = None
     set: Assignments = None
     headers: HeaderChanges | None = None
-    jwt: Jwt | None = None
-    require: Annotated[Condition | None, doc("Refuses with 403 unless this is true.")] = None
     rate_limit: RateLimit | None = None
     throttle: Throttle | None = None
     concurrency_limit: ConcurrencyLimit | None = None

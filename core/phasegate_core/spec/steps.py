@@ -1,28 +1,19 @@
 """Settings of the steps that change, check or answer a request."""
 
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from phasegate_core.spec.fields import (
-    Duration,
     HeaderName,
     HeaderValue,
     Name,
-    SecretKeyRef,
-    Secrets,
     Spec,
     Status,
     Template,
     doc,
 )
-from phasegate_core.token_keys import load_token_key
-
-Algorithm = Literal[
-    "RS256", "RS384", "RS512", "PS256", "PS384", "PS512",
-    "ES256", "ES384", "ES512", "EdDSA", "HS256", "HS384", "HS512",
-]  # fmt: skip
 
 
 class QueryRewrite(Spec, frozen=True, kw_only=True):
@@ -56,31 +47,7 @@ class Redirect(Spec, frozen=True, kw_only=True):
 
     to: Annotated[HeaderValue, doc("The new location, as a template.")]
     status: Annotated[Literal[301, 302, 303, 307, 308], doc("The redirect's status.")] = 302
-
-
-class Jwt(Spec, frozen=True, kw_only=True):
-    """Requires a valid, unexpired bearer token, and sets `claims` from it."""
-
-    guard: ClassVar[bool] = True
-
-    secret_ref: Annotated[
-        SecretKeyRef, doc("A PEM public key or certificate, or an HMAC secret of 32 bytes or more.")
-    ]
-    issuer: Annotated[Name | None, doc("The `iss` that a token must have.")] = None
-    audiences: Annotated[list[Name], doc("A token's `aud` must include one of these.")] = []
-    algorithms: Annotated[
-        list[Algorithm], doc("Narrows the accepted algorithms. By default, all that fit the key.")
-    ] = []
-    leeway: Annotated[Duration | None, doc("Clock difference to allow in `exp` and `nbf`.")] = None
-    invalid_status: Annotated[
-        int, Meta(ge=400, le=599), doc("The status for a token that is present but not valid.")
-    ] = 401
-
-    def secret_problems(self, secrets: Secrets) -> Iterator[tuple[str, str]]:
-        try:
-            load_token_key(secrets[self.secret_ref.id], self.algorithms)
-        except ValueError as error:
-            yield "secretRef", f"{self.secret_ref.id}: {error}"
+    keep_query: Annotated[bool, doc("Add the request's query to the location.")] = False
 
 
 class Respond(Spec, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ import jwt
 import msgspec
 
 from phasegate_core.spec.fields import seconds
-from phasegate_core.spec.steps import Jwt
+from phasegate_core.spec.tokens import Jwt
 from phasegate_core.token_keys import load_token_key
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, StepContext
@@ -48,6 +48,7 @@ _cache = _Cache()
 
 
 def build(settings: Jwt, context: StepContext) -> Action:
+    assert settings.secret_ref
     key = load_token_key(context.secrets[settings.secret_ref.id], settings.algorithms)
     leeway = seconds(settings.leeway) if settings.leeway else 0.0
     now = context.services.wall_clock
