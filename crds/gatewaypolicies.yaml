@@ -1675,6 +1675,28 @@ spec:
                                 type: string
                                 minLength: 1
                                 maxLength: 253
+                          sendServerName:
+                            description: Name the server in the handshake (SNI). Default true.
+                            type: boolean
+                          verifyDepth:
+                            description: How many intermediates may stand between the certificate and a trusted authority.
+                            type: integer
+                            format: int64
+                            minimum: 0
+                            maximum: 100
+                          versions:
+                            description: The versions to speak. By default both.
+                            type: array
+                            items:
+                              type: string
+                              enum:
+                              - TLSv1.2
+                              - TLSv1.3
+                          ciphers:
+                            description: An OpenSSL cipher list for TLS 1.2. Ciphers too weak for OpenSSL's level 2 stay off.
+                            type: string
+                            maxLength: 4096
+                            pattern: ^(?:[!+-]?[A-Za-z0-9][A-Za-z0-9_.+-]*|@STRENGTH)(?:[:, ]+(?:[!+-]?[A-Za-z0-9][A-Za-z0-9_.+-]*|@STRENGTH))*$
                       timeouts:
                         description: How long to wait for the backend. Past a timeout the client gets 504.
                         type: object
@@ -1723,15 +1745,22 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                         properties:
                           method:
-                            description: The method. Default roundRobin.
+                            description: The method. `ewma` prefers endpoints that have lately answered fast. Default roundRobin.
                             type: string
                             enum:
                             - consistentHash
+                            - ewma
                             - leastRequest
                             - roundRobin
                           key:
                             description: What `consistentHash` hashes. Default client.ip.
                             type: string
+                          subsetSize:
+                            description: How many endpoints share the requests of one key. Default 1.
+                            type: integer
+                            format: int64
+                            minimum: 1
+                            maximum: 64
                       affinity:
                         description: Keeps a client on one endpoint with a cookie, for as long as that endpoint is healthy. It also keeps a client on the Service that a weighted `split` gave it.
                         type: object
@@ -2114,6 +2143,38 @@ spec:
                       optional:
                         description: Admit clients that present none. Default false.
                         type: boolean
+                      verifyDepth:
+                        description: How many intermediates may stand between the certificate and a trusted authority.
+                        type: integer
+                        format: int64
+                        minimum: 0
+                        maximum: 100
+                      denyStatus:
+                        description: The answer to a client with no certificate. Default 403, or 302 with a location.
+                        type: integer
+                        format: int64
+                        minimum: 300
+                        maximum: 599
+                      denyLocation:
+                        description: Where such a client is redirected.
+                        type: string
+                        pattern: ^[!-~]{1,2048}$
+                  versions:
+                    description: The versions to speak. By default both.
+                    type: array
+                    items:
+                      type: string
+                      enum:
+                      - TLSv1.2
+                      - TLSv1.3
+                  ciphers:
+                    description: An OpenSSL cipher list for TLS 1.2. Ciphers too weak for OpenSSL's level 2 stay off.
+                    type: string
+                    maxLength: 4096
+                    pattern: ^(?:[!+-]?[A-Za-z0-9][A-Za-z0-9_.+-]*|@STRENGTH)(?:[:, ]+(?:[!+-]?[A-Za-z0-9][A-Za-z0-9_.+-]*|@STRENGTH))*$
+                  preferServerCiphers:
+                    description: Choose by our order, not the client's. Default true.
+                    type: boolean
                   passthrough:
                     description: Hand the host's TLS connections to the backend unread. No step runs on them. Default false.
                     type: boolean

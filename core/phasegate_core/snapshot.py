@@ -62,8 +62,19 @@ class Location(Entry, frozen=True, kw_only=True):
 
 class ClientAuthority(Entry, frozen=True, kw_only=True):
     certificates: bytes
-    """PEM."""
+    """PEM, with any revocation lists."""
     optional: bool = False
+    verify_depth: int | None = None
+    deny_status: int | None = None
+    deny_location: str | None = None
+
+
+class Handshake(Entry, frozen=True, kw_only=True):
+    """What a TLS handshake may agree on. An empty field leaves the default."""
+
+    versions: tuple[str, ...] = ()
+    ciphers: str | None = None
+    prefer_server_ciphers: bool = True
 
 
 class Host(Entry, frozen=True, kw_only=True):
@@ -81,6 +92,7 @@ class Host(Entry, frozen=True, kw_only=True):
     certificate: str | None = None
     """A key of the certificate table. That of `ANY_HOST` is the default certificate."""
     client_authority: ClientAuthority | None = None
+    handshake: Handshake | None = None
     passthrough: str | None = None
     """The `backend_key` that receives this host's TLS connections unread."""
     grants: dict[str, str] = {}

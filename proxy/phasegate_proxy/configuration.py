@@ -57,7 +57,7 @@ class Configuration:
         for name, host in change.hosts.items():
             self.tallies.keep_only(name, host)
             self.special_hosts.discard(name)
-            if host and (host.passthrough or host.client_authority):
+            if host and (host.passthrough or host.client_authority or host.handshake):
                 self.special_hosts.add(name)
 
     def _make_route(self, name: str, host: Host, location: Location) -> Route:

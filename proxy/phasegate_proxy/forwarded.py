@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from phasegate_core.snapshot import ClientAuthority
 from phasegate_proxy import fields
 
 Network = IPv4Network | IPv6Network
@@ -34,7 +35,7 @@ class Peer(Struct, frozen=True):
     trusted: bool
     headers: bytes
     """What the backend is told, unless this is a trusted proxy that knows better."""
-    authority: bytes | None = None
+    authority: ClientAuthority | None = None
     """The authorities that it was asked for a certificate from."""
     certificate: Mapping[str, Any] = {}
 

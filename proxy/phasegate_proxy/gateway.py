@@ -24,7 +24,6 @@ _ABSOLUTE_TARGET = re.compile(rb"(?i:https?)://([^/?]+)/?(.*)")
 _without_host = fields.remover([b"host"])
 _NO_PATH = Path(b"", "")
 _MISDIRECTED = refusal(421, "connect with this host's name as the TLS server name")
-_NO_CERTIFICATE = refusal(403, "a client certificate is required")
 
 
 class Gateway:
@@ -158,10 +157,15 @@ def _check_conditions(route: Route, request: Request, peer: Peer, host: bytes) -
         return _MISDIRECTED
     # The host decides, not the handshake: a client may name one host in TLS and another here.
     if authority := route.host.client_authority:
-        if peer.authority == authority.certificates:
+        if peer.authority == authority:
             request.client_cert = peer.certificate
         elif peer.scheme == "https":
             return _MISDIRECTED
         if not (request.client_cert or authority.optional):
-            return _NO_CERTIFICATE
+            elsewhere = authority.deny_location
+            return refusal(
+                authority.deny_status or (302 if elsewhere else 403),
+                "a client certificate is required",
+                fields.line(b"Location", elsewhere.encode()) if elsewhere else b"",
+            )
     return None

@@ -162,3 +162,20 @@ def test_the_backends_own_names_are_replaced(start, sent, seen):
     )
     answer = head("HTTP/1.1 302 Found", sent, "Content-Length: 0")
     assert start(app(policy)).fetch(answer=answer).header(sent.partition(":")[0]) == seen
+
+
+def test_ewma_avoids_an_endpoint_that_answered_slowly(start):
+    proxy = start(app(settings(balancing={"method": "ewma"}), ports=(1, 2)))
+    proxy.connect().send(GET)
+    (relay,) = proxy.gateway.relays
+    relay.request.started -= 600
+    slow = proxy.asked()
+    slow.take()
+    slow.send(OK)
+    assert ports(proxy, 20) == {3 - slow.port: 20}
+
+
+@pytest.mark.parametrize(("size", "used"), [(1, 1), (3, 3), (64, 6)])
+def test_a_key_goes_to_a_subset_of_the_given_size(start, size, used):
+    balancing = {"method": "consistentHash", "subsetSize": size}
+    assert len(ports(start(app(settings(balancing=balancing), ports=range(1, 7))), 60)) == used

@@ -2,16 +2,29 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
+from msgspec import Meta
 
 from phasegate_core.spec.fields import DataRef, Name, SecretKeyRef, Secrets, Spec, doc
 
 _PEM = serialization.Encoding.PEM
 _CRL = re.compile(rb"-----BEGIN X509 CRL-----[^-]+-----END X509 CRL-----")
+_CIPHER = r"(?:[!+-]?[A-Za-z0-9][A-Za-z0-9_.+-]*|@STRENGTH)"
+
+Version = Literal["TLSv1.2", "TLSv1.3"]
+Versions = Annotated[list[Version], doc("The versions to speak. By default both.")]
+Ciphers = Annotated[
+    Annotated[str, Meta(pattern=rf"^{_CIPHER}(?:[:, ]+{_CIPHER})*$", max_length=4096)] | None,
+    doc("An OpenSSL cipher list for TLS 1.2. Ciphers too weak for OpenSSL's level 2 stay off."),
+]
+VerifyDepth = Annotated[
+    Annotated[int, Meta(ge=0, le=100)] | None,
+    doc("How many intermediates may stand between the certificate and a trusted authority."),
+]
 
 
 def authority_problems(ref: SecretKeyRef, secrets: Secrets) -> Iterator[tuple[str, str]]:
@@ -58,6 +71,15 @@ class ClientCertificate(Spec, frozen=True, kw_only=True):
         doc("PEM revocation lists. Every authority that issues to clients needs a current one."),
     ] = None
     optional: Annotated[bool, doc("Admit clients that present none.")] = False
+    verify_depth: VerifyDepth = None
+    deny_status: Annotated[
+        Annotated[int, Meta(ge=300, le=599)] | None,
+        doc("The answer to a client with no certificate. Default 403, or 302 with a location."),
+    ] = None
+    deny_location: Annotated[
+        Annotated[str, Meta(pattern=r"^[!-~]{1,2048}$")] | None,
+        doc("Where such a client is redirected."),
+    ] = None
 
     def secret_problems(self, secrets: Secrets) -> Iterator[tuple[str, str]]:
         yield from authority_problems(self.ca_secret_ref, secrets)
@@ -85,6 +107,9 @@ class Tls(Spec, frozen=True, kw_only=True):
         bool | None, doc("Redirect HTTP to HTTPS. By default, for hosts in the Ingress's `tls`.")
     ] = None
     client_certificate: ClientCertificate | None = None
+    versions: Versions = []
+    ciphers: Ciphers = None
+    prefer_server_ciphers: Annotated[bool, doc("Choose by our order, not the client's.")] = True
     passthrough: Annotated[
         bool, doc("Hand the host's TLS connections to the backend unread. No step runs on them.")
     ] = False

@@ -19,7 +19,7 @@ from phasegate_core.spec.fields import (
     Token,
     doc,
 )
-from phasegate_core.spec.tls import KeyPairRef, authority_problems
+from phasegate_core.spec.tls import Ciphers, KeyPairRef, VerifyDepth, Versions, authority_problems
 
 Percent = Annotated[float, Meta(ge=0, le=100)]
 Count = Annotated[int, Meta(ge=1)]
@@ -57,15 +57,20 @@ class Balancing(Spec, frozen=True, kw_only=True):
     """How an endpoint is chosen."""
 
     method: Annotated[
-        Literal["roundRobin", "leastRequest", "consistentHash"], doc("The method.")
+        Literal["roundRobin", "leastRequest", "ewma", "consistentHash"],
+        doc("The method. `ewma` prefers endpoints that have lately answered fast."),
     ] = "roundRobin"
     key: Annotated[Expression | None, doc("What `consistentHash` hashes. Default client.ip.")] = (
         None
     )
+    subset_size: Annotated[
+        int, Meta(ge=1, le=64), doc("How many endpoints share the requests of one key.")
+    ] = 1
 
     def problems(self) -> Iterator[tuple[str, str]]:
-        if self.key is not None and self.method != "consistentHash":
-            yield "key", "has no effect without `method: consistentHash`"
+        for name, is_set in (("key", self.key is not None), ("subsetSize", self.subset_size > 1)):
+            if is_set and self.method != "consistentHash":
+                yield name, "has no effect without `method: consistentHash`"
 
 
 class Affinity(Spec, frozen=True, kw_only=True):
@@ -140,6 +145,14 @@ class BackendTls(Spec, frozen=True, kw_only=True):
     client_secret_ref: Annotated[
         KeyPairRef | None, doc("The certificate to present if the backend asks for one.")
     ] = None
+    send_server_name: Annotated[bool, doc("Name the server in the handshake (SNI).")] = True
+    verify_depth: VerifyDepth = None
+    versions: Versions = []
+    ciphers: Ciphers = None
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if not (self.send_server_name or self.insecure_skip_verify):
+            yield "sendServerName", "can be false only with `insecureSkipVerify`"
 
     def secret_problems(self, secrets: Secrets) -> Iterator[tuple[str, str]]:
         if self.ca_secret_ref:

@@ -33,6 +33,7 @@ class Binding(Struct, frozen=True, kw_only=True):
     has_content: bool = False
     redirect: bool | None = None
     authority: snapshot.ClientAuthority | None = None
+    handshake: snapshot.Handshake | None = None
     passthrough: bool = False
     allow_passthrough: bool = False
     shared_hosts: tuple[SharedHost, ...] = ()
@@ -124,8 +125,20 @@ class Revision:
     def _binding(self, spec: PolicySpec, secrets: Mapping[str, bytes]) -> Binding:
         tls, authority = spec.tls, None
         if check := tls and tls.client_certificate:
-            pem = check.pem(secrets)
-            authority = snapshot.ClientAuthority(certificates=pem, optional=check.optional)
+            authority = snapshot.ClientAuthority(
+                certificates=check.pem(secrets),
+                optional=check.optional,
+                verify_depth=check.verify_depth,
+                deny_status=check.deny_status,
+                deny_location=check.deny_location,
+            )
+        handshake = None
+        if tls and (tls.versions or tls.ciphers or not tls.prefer_server_ciphers):
+            handshake = snapshot.Handshake(
+                versions=tuple(tls.versions),
+                ciphers=tls.ciphers,
+                prefer_server_ciphers=tls.prefer_server_ciphers,
+            )
         steps = (step for phase in PHASES for step in spec.steps(phase))
         return Binding(
             key=self.key,
@@ -136,6 +149,7 @@ class Revision:
             has_content=spec.content is not None,
             redirect=tls.redirect if tls else None,
             authority=authority,
+            handshake=handshake,
             passthrough=bool(tls and tls.passthrough),
             allow_passthrough=bool(tls and tls.allow_passthrough),
             shared_hosts=tuple(spec.shared_hosts),

@@ -36,6 +36,8 @@ class Endpoint:
         self.pools: dict[Dial, Pool] = {}
         self.in_flight = 0
         self.failures = 0
+        self.latency = (0.0, 0.0)
+        """Its recent time to answer, and when that was last measured. Only for `ewma`."""
         self.is_ejected = False
 
     @cached_property

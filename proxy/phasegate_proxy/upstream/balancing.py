@@ -3,9 +3,10 @@
 import random
 from bisect import bisect
 from collections.abc import Callable
-from contextlib import suppress
 from hashlib import blake2s
-from math import ceil
+from math import ceil, exp
+from operator import attrgetter
+from time import monotonic
 
 from phasegate_core.expressions import EvaluationError, compile_expression
 from phasegate_core.spec.fields import seconds
@@ -14,6 +15,9 @@ from phasegate_core.templates import as_text
 from phasegate_proxy.request import Request
 from phasegate_proxy.upstream.backends import Endpoint, Members
 
+_LATENCY_MEMORY_SECONDS = 10.0
+_LEAST_LATENCY = 0.001
+
 Chooser = Callable[[Members, Request], Endpoint]
 
 
@@ -21,25 +25,55 @@ def round_robin(members: Members, request: Request) -> Endpoint:
     return next(members.rotation)
 
 
-def least_request(members: Members, request: Request) -> Endpoint:
-    """The less busy of two: nearly as good as the least busy of all, at a fixed cost."""
-    first, second = next(members.rotation), random.choice(members.endpoints)
-    if second is first:
-        second = next(members.rotation)
-    return second if second.in_flight < first.in_flight else first
+def _better_of_two(cost: Callable[[Endpoint], float]) -> Chooser:
+    """Nearly as good as the best of all, at a fixed price."""
+
+    def choose(members: Members, request: Request) -> Endpoint:
+        first, second = next(members.rotation), random.choice(members.endpoints)
+        if second is first:
+            second = next(members.rotation)
+        return second if cost(second) < cost(first) else first
+
+    return choose
+
+
+def _expected_wait(endpoint: Endpoint) -> float:
+    """A slow spell fades from memory, so that the endpoint is tried again."""
+    latency, measured = endpoint.latency
+    faded = latency * exp((measured - monotonic()) / _LATENCY_MEMORY_SECONDS)
+    return (faded + _LEAST_LATENCY) * (endpoint.in_flight + 1)
+
+
+def note_latency(endpoint: Endpoint, request: Request) -> None:
+    """A slower answer counts at once, and a faster one by degrees."""
+    now = monotonic()
+    (latency, measured), sample = endpoint.latency, now - request.started
+    kept = exp((measured - now) / _LATENCY_MEMORY_SECONDS)
+    endpoint.latency = max(sample, latency * kept + sample * (1 - kept)), now
+
+
+least_request = _better_of_two(attrgetter("in_flight"))
+ewma = _better_of_two(_expected_wait)
+_CHOOSERS = {"roundRobin": round_robin, "leastRequest": least_request, "ewma": ewma}
 
 
 def chooser(settings: Balancing) -> Chooser:
-    if settings.method != "consistentHash":
-        return least_request if settings.method == "leastRequest" else round_robin
+    if settings.method in _CHOOSERS:
+        return _CHOOSERS[settings.method]
     key = compile_expression(settings.key or "client.ip")
 
     def consistent_hash(members: Members, request: Request) -> Endpoint:
-        with suppress(EvaluationError):
+        try:
             place = int.from_bytes(blake2s(as_text(key(request)), digest_size=4).digest())
-            points, owners = members.ring
-            return owners[bisect(points, place) - 1]
-        return round_robin(members, request)
+        except EvaluationError:
+            return round_robin(members, request)
+        points, owners = members.ring
+        index = bisect(points, place)
+        subset: dict[Endpoint, None] = {}
+        while len(subset) < min(settings.subset_size, len(members.endpoints)):
+            index -= 1
+            subset[owners[index % len(owners)]] = None
+        return random.choice(list(subset))
 
     return consistent_hash
 

@@ -6,14 +6,21 @@ from typing import Any
 
 from msgspec import Struct
 
-from phasegate_core.snapshot import Certificate, backend_key
+from phasegate_core.snapshot import Certificate, Handshake, backend_key
 from phasegate_core.spec.fields import Secrets, ServiceRef, seconds, size_in_bytes
 from phasegate_core.spec.upstream import Proxy, Retries
 from phasegate_proxy.conditions import Test, compile_test
 from phasegate_proxy.request import Request
 from phasegate_proxy.upstream import rewrites
 from phasegate_proxy.upstream.backends import Backend, Backends, Endpoint
-from phasegate_proxy.upstream.balancing import Chooser, StickyCookie, chooser, round_robin
+from phasegate_proxy.upstream.balancing import (
+    Chooser,
+    StickyCookie,
+    chooser,
+    ewma,
+    note_latency,
+    round_robin,
+)
 from phasegate_proxy.upstream.breaker import BreakerSettings
 from phasegate_proxy.upstream.pool import Dial, Trust, shared_dial
 
@@ -53,12 +60,14 @@ class Plan(Struct, eq=False, kw_only=True):
 
     def __post_init__(self) -> None:
         self.dial = shared_dial(self.http2, self.trust)
-        self.amends_head = bool(self.sticky or any(self._rewrites()))
+        self.amends_head = bool(self.sticky or self.choose is ewma or any(self._rewrites()))
 
     def _rewrites(self) -> tuple[rewrites.Rewrite | None, ...]:
         return self.location_rewrite, self.cookie_domain_rewrite, self.cookie_path_rewrite
 
     def amended(self, headers: bytes, endpoint: Endpoint, request: Request) -> bytes:
+        if self.choose is ewma:
+            note_latency(endpoint, request)
         for rewrite in filter(None, self._rewrites()):
             headers = rewrite(headers, request)
         return headers + self.sticky.header(endpoint, request) if self.sticky else headers
@@ -112,7 +121,15 @@ def plan_parts(settings: Proxy, namespace: str, secrets: Secrets) -> PlanParts:
         if tls.client_secret_ref:
             chain, private_key = tls.client_secret_ref.chain_and_key(secrets)
             identity = Certificate(chain=chain, key=private_key)
-        parts["trust"] = Trust(authorities, tls.server_name, not tls.insecure_skip_verify, identity)
+        parts["trust"] = Trust(
+            authorities,
+            tls.server_name,
+            not tls.insecure_skip_verify,
+            identity,
+            Handshake(versions=tuple(tls.versions), ciphers=tls.ciphers),
+            tls.send_server_name,
+            tls.verify_depth,
+        )
     for name in ("connect", "read", "idle", "total"):
         if duration := getattr(settings.timeouts, name, None):
             parts[f"{name}_timeout"] = seconds(duration)

@@ -9,9 +9,10 @@ from time import monotonic
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from phasegate_core.snapshot import Certificate
-from phasegate_proxy import pem
+from phasegate_core.snapshot import Certificate, Handshake
+from phasegate_proxy import openssl
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.upstream.interfaces import Upstream
 
@@ -29,6 +30,9 @@ class Trust(Struct, frozen=True):
     verify: bool = True
     identity: Certificate | None = None
     """What the proxy presents in turn."""
+    handshake: Handshake = Handshake()
+    sends_name: bool = True
+    verify_depth: int | None = None
 
 
 class Dial(Struct, frozen=True, eq=False):
@@ -45,20 +49,20 @@ def shared_dial(http2: bool | None, trust: Trust | None) -> Dial:
 
 
 @lru_cache(maxsize=256)
-def _tls_context(
-    authorities: bytes | None, verify: bool, identity: Certificate | None, protocol: str
-) -> ssl.SSLContext:
+def _tls_context(trust: Trust, protocol: str) -> ssl.SSLContext:
+    authorities = trust.authorities
     context = ssl.create_default_context(
         cadata=authorities.decode("ascii", "ignore") if authorities else None
     )
+    openssl.restrict(context, trust.handshake)
     context.set_alpn_protocols([protocol])
     # Newer Pythons turn on strict checks that many private authorities fail.
     context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
-    if not verify:
+    if not trust.verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
-    if identity:
-        pem.present(context, identity)
+    if trust.identity:
+        openssl.present(context, trust.identity)
     return context
 
 
@@ -90,13 +94,18 @@ class Pool(ABC):
         self.expire(monotonic())
 
     async def _open(self, factory: Callable[[], P], protocol: str) -> P:
-        trust = self.trust
-        _, connection = await asyncio.get_running_loop().create_connection(
+        connect, trust = asyncio.get_running_loop().create_connection, self.trust
+        if not trust:
+            return (await connect(factory, *self._address))[1]
+        transport, connection = await connect(
             factory,
             *self._address,
-            ssl=_tls_context(trust.authorities, trust.verify, trust.identity, protocol)
-            if trust
-            else None,
-            server_hostname=(trust.server_name or self._address[0]) if trust else None,
+            ssl=_tls_context(replace(trust, server_name=None), protocol),
+            server_hostname=(trust.server_name or self._address[0]) if trust.sends_name else "",
         )
+        if trust.verify and trust.verify_depth is not None:
+            depth = openssl.intermediates(transport.get_extra_info("ssl_object"))
+            if depth is None or depth > trust.verify_depth:
+                transport.abort()
+                raise ssl.SSLCertVerificationError("the certificate chain is too long")
         return connection

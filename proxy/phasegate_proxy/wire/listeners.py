@@ -15,7 +15,7 @@ from phasegate_proxy.wire import proxy_protocol
 from phasegate_proxy.wire.clients import Clients
 from phasegate_proxy.wire.http1_server import Http1Server
 from phasegate_proxy.wire.passthrough import pass_through
-from phasegate_proxy.wire.tls import ServerTls, describe_certificate, server_name_in
+from phasegate_proxy.wire.tls import ServerTls, server_name_in
 
 logger = logging.getLogger(__name__)
 
@@ -99,11 +99,16 @@ class Listeners:
         if hosts and hosts[0].passthrough:
             backend = self._configuration.backends.get(hosts[0].passthrough)
             await pass_through(client, backend, self._clients)
-        elif authority := next((h.client_authority for h in hosts if h.client_authority), None):
-            identify = partial(_with_certificate, replace(peer, authority=authority.certificates))
-            await self._serve(client, identify, self._tls.context_asking_for(authority, name))
-        else:
-            await self._serve(client, lambda _: peer, self._tls.shared_context)
+            return
+        authority = next((host.client_authority for host in hosts if host.client_authority), None)
+
+        def identify(transport: asyncio.Transport) -> Peer:
+            if not authority:
+                return peer
+            proof = self._tls.client_certificate(transport.get_extra_info("ssl_object"), authority)
+            return replace(peer, authority=authority, certificate=proof)
+
+        await self._serve(client, identify, self._tls.context_for(name, authority))
 
     async def _serve(
         self,
@@ -117,11 +122,6 @@ class Listeners:
             ssl=context,
             ssl_shutdown_timeout=_TLS_SHUTDOWN_SECONDS if context else None,
         )
-
-
-def _with_certificate(peer: Peer, transport: asyncio.Transport) -> Peer:
-    der = transport.get_extra_info("ssl_object").getpeercert(binary_form=True)
-    return replace(peer, certificate=describe_certificate(der)) if der else peer
 
 
 async def _peek(client: socket.socket, read: Callable[[bytes], T | None]) -> T:

@@ -16,13 +16,14 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from phasegate_core.snapshot import ANY_HOST, Certificate, ClientAuthority, Host
-from phasegate_proxy import pem
+from phasegate_core.snapshot import ANY_HOST, Certificate, ClientAuthority, Handshake, Host
+from phasegate_proxy import openssl
 from phasegate_proxy.configuration import Configuration
 
 logger = logging.getLogger(__name__)
 
 _PEM = serialization.Encoding.PEM
+_MAX_REMEMBERED_DEPTHS = 20_000
 
 
 def _new_context() -> ssl.SSLContext:
@@ -60,18 +61,41 @@ class ServerTls:
     def __init__(self, configuration: Configuration) -> None:
         self._snapshot = configuration.snapshot
         self._router = configuration.router
-        self.shared_context = _SHARED
+        self._depths: dict[tuple[ClientAuthority, str], int] = {}
         _SHARED.sni_callback = self._present_certificate
 
     def hosts_for(self, name: str) -> list[Host]:
         return [self._snapshot.hosts[key] for key in self._router.keys_for(name)]
 
-    def context_asking_for(self, authority: ClientAuthority, name: str) -> ssl.SSLContext:
-        """A handshake must start on this one: a later switch cannot ask for a certificate."""
-        return _context(self._certificate_for(name), authority.certificates)
+    def context_for(self, name: str, authority: ClientAuthority | None) -> ssl.SSLContext:
+        """The one to start on: a later switch cannot ask for a certificate, or limit versions."""
+        handshake = next((host.handshake for host in self.hosts_for(name) if host.handshake), None)
+        if not (authority or handshake):
+            return _SHARED
+        return _context(self._certificate_for(name), authority, handshake)
+
+    def client_certificate(self, connection: Any, authority: ClientAuthority) -> dict[str, Any]:
+        """What the client has proved, which is nothing if its chain is too long."""
+        try:
+            der = connection.getpeercert(binary_form=True)
+            certificate = _describe(der) if der else {}
+        except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType) as error:
+            logger.debug("a client's certificate cannot be read: %r", error)
+            return {}
+        if not certificate or authority.verify_depth is None:
+            return certificate
+        key = authority, certificate["fingerprint"]
+        depth = openssl.intermediates(connection)
+        if depth is None:
+            depth = self._depths.get(key)
+        else:
+            if len(self._depths) >= _MAX_REMEMBERED_DEPTHS:
+                self._depths.clear()
+            self._depths[key] = depth
+        return certificate if depth is not None and depth <= authority.verify_depth else {}
 
     def _present_certificate(self, connection: Any, name: str | None, _: object) -> None:
-        connection.context = _context(self._certificate_for(_normalised(name)), None)
+        connection.context = _context(self._certificate_for(_normalised(name)), None, None)
 
     def _certificate_for(self, name: str) -> Certificate:
         for host in (*self.hosts_for(name), self._snapshot.hosts.get(ANY_HOST)):
@@ -85,18 +109,22 @@ def _normalised(name: str | None) -> str:
 
 
 @lru_cache(maxsize=2048)
-def _context(certificate: Certificate, authorities: bytes | None) -> ssl.SSLContext:
+def _context(
+    certificate: Certificate, authority: ClientAuthority | None, handshake: Handshake | None
+) -> ssl.SSLContext:
     context = _new_context()
+    if handshake:
+        openssl.restrict(context, handshake)
     try:
-        pem.present(context, certificate)
+        openssl.present(context, certificate)
     except OSError as error:
         logger.error("a certificate cannot be used, so the built-in one stands in: %s", error)
-        return _context(_LAST_RESORT, authorities)
-    if authorities:
+        return _context(_LAST_RESORT, authority, handshake)
+    if authority:
         # Optional, so that a client without one gets an answer that says so.
         context.verify_mode = ssl.CERT_OPTIONAL
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        with pem.as_file(authorities) as path:
+        with openssl.as_file(authority.certificates) as path:
             context.load_verify_locations(path)
         if context.cert_store_stats()["crl"]:
             context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
@@ -128,7 +156,7 @@ _SNIFFER.sni_callback = _note_name
 
 
 @lru_cache(maxsize=256)
-def describe_certificate(der: bytes) -> dict[str, Any]:
+def _describe(der: bytes) -> dict[str, Any]:
     """A client's certificate as expressions see it."""
     certificate = x509.load_der_x509_certificate(der)
     common_names = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
