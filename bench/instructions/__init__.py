@@ -1,0 +1,1 @@
+"""Instructions for each request, counted by callgrind with the sockets left out."""

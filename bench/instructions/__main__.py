@@ -1,0 +1,77 @@
+"""Counts the instructions that each request takes, for differences too small to time."""
+
+import argparse
+import gc
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import uvloop
+
+from bench.instructions.cases import CASES
+from bench.instructions.loopback import Loopback
+from phasegate_proxy import limiter
+
+REQUESTS = 640
+_MARKER = os.getppid
+"""Nothing else calls it, so callgrind can start a new count whenever it is called."""
+
+
+async def play(names: list[str]) -> None:
+    with ExitStack() as stack:
+        ready = []
+        for name in names:
+            case = CASES[name]()
+            settings = stack.enter_context(limiter.prepare(None, 1))
+            proxy = Loopback(case.objects, settings, records=case.records)
+            status = await proxy.exchange(case.requests, 4 * REQUESTS)
+            assert status == case.status, f"{name} was answered with {status}"
+            ready.append((proxy, case))
+        gc.freeze()
+        switch_on = ["callgrind_control", "--instr=on", str(os.getpid())]
+        subprocess.run(switch_on, check=True, capture_output=True)  # noqa: ASYNC221
+        for proxy, case in ready:
+            _MARKER()
+            await proxy.exchange(case.requests, REQUESTS)
+        _MARKER()
+
+
+def count(names: list[str], folder: Path) -> list[float]:
+    output = folder / "callgrind.out"
+    callgrind = [
+        *("valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no"),
+        *(f"--dump-before={_MARKER.__name__}", f"--callgrind-out-file={output}"),
+    ]
+    subprocess.run(
+        [*callgrind, sys.executable, "-m", __package__, "--play", *names],
+        env={**os.environ, "PYTHONHASHSEED": "0"},
+        check=True,
+    )
+    dumps = (Path(f"{output}.{number + 2}").read_text() for number in range(len(names)))
+    return [int(re.findall(r"^totals: (\d+)", dump, re.M)[0]) / REQUESTS for dump in dumps]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog=f"python -m {__package__}", description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"default: all of {', '.join(CASES)}")
+    parser.add_argument("--keep", type=Path, help="a folder to leave callgrind's profiles in")
+    parser.add_argument("--play", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"no case is named {', '.join(sorted(unknown))}; see --help")
+    names = list(dict.fromkeys(["plain", *(arguments.cases or CASES)]))
+    if arguments.play:
+        uvloop.run(play(names))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        counts = count(names, arguments.keep or Path(folder))
+    print("| Case | Instructions | Beside plain |\n|---|---|---|")
+    for name, instructions in zip(names, counts, strict=True):
+        print(f"| {name} | {instructions:,.0f} | {instructions / counts[0] - 1:+.1%} |")
+
+
+main()
