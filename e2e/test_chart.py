@@ -129,7 +129,10 @@ def test_every_selector_finds_its_own_pods(render):
         selected = [
             labels["app.kubernetes.io/component"] for labels in pods if wanted <= labels.items()
         ]
-        assert selected == [found["metadata"]["labels"]["app.kubernetes.io/component"]]
+        component = found["metadata"]["labels"]["app.kubernetes.io/component"]
+        # Its port is a name, which only proxies and operators have.
+        scraped = ["operator", "proxy", "redis"]
+        assert sorted(selected) == (scraped if component == "metrics" else [component])
 
 
 @pytest.mark.parametrize(
@@ -230,6 +233,7 @@ def test_the_longest_release_names_give_valid_distinct_names(render):
         ({"redis": {"shards": 2}}, "shards"),
         ({"redis": {"external": {"url": "cache:6379"}}}, "url"),
         ({"proxy": {"trustedProxies": ["anyone"]}}, "trustedProxies"),
+        ({"watchNamespaces": ["a"], "defaultCertificate": "b/tls"}, "defaultCertificate must be"),
         ({"proxy": {"proxyProtocol": True}}, "needs proxy.trustedProxies"),
         ({"proxy": {"kind": "DaemonSet", "autoscaling": {"enabled": True}}}, "needs proxy.kind"),
     ],

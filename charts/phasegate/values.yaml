@@ -27,6 +27,9 @@ watchNamespaces: []
 # A TLS Secret, as NAMESPACE/NAME, for hosts that have no certificate of their own.
 defaultCertificate: ""
 
+# Serve beside another controller: write nothing to Ingresses, and refuse no apply.
+shadow: false
+
 webhook:
   enabled: true
 

@@ -94,7 +94,8 @@ def test_a_restart_keeps_host_claims_and_the_last_good_platform_policy(
     response = proxy.request()
     assert (response.header("X-Backend"), response.header("X-Seen")) == ("web", "yes")
     assert proxy.request("/private").status == 403
-    assert cluster.conditions("platform", "phasegate")["Accepted"]["status"] == "False"
+    conditions = wait_until(lambda: cluster.conditions("platform", "phasegate"))
+    assert conditions["Accepted"]["status"] == "False"
 
 
 def test_a_proxy_is_not_ready_before_it_has_every_route(

@@ -149,3 +149,24 @@ def test_unrelated_secrets_are_not_held(cluster, start_operator, issuer):
     wait_until(lambda: states(cluster).get("ResolvedRefs") == ("True", "ResolvedRefs"))
     for each in (operator, start_operator().wait_ready()):
         assert memory_mib(each.process.pid, "VmHWM") < before + 5
+
+
+def test_the_platform_s_labelled_config_maps_are_followed(cluster, start_operator):
+    def config_map(name, namespace, **labels):
+        metadata = {"name": name, "namespace": namespace, "labels": labels}
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+
+    label = {"phasegate.dev/scripts": "true"}
+    cluster.apply(
+        config_map("early", "phasegate", **label),
+        config_map("plain", "phasegate"),
+        config_map("tenant", "demo", **label),
+    )
+    operator = start_operator().wait_ready()
+    assert operator.metric("references") == 1
+
+    cluster.apply(config_map("plain", "phasegate", **label))
+    wait_until(lambda: operator.metric("references") == 2)
+    cluster.apply(config_map("plain", "phasegate"))
+    cluster.delete("ConfigMap", "early", "phasegate")
+    wait_until(lambda: operator.metric("references") == 0)

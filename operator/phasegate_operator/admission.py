@@ -5,6 +5,7 @@ when it cannot judge, it allows.
 """
 
 import asyncio
+import hmac
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from phasegate_operator import metrics
 from phasegate_operator.api import ApiError
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Status
 
-PATH = "/validate"
+ROUTE = "/validate/{secret}"
 MAX_REVIEW_BYTES = 7 * 2**20
 """Two objects of the largest size that the API server takes."""
 
@@ -45,19 +46,27 @@ class Webhook:
     def __init__(
         self,
         review: Callable[[ObjectKey, Manifest], Awaitable[Status | None]],
-        covers: Callable[[str], bool],
+        covers: Callable[[ObjectKey], bool],
+        secret_path: Callable[[], str],
+        *,
+        warn_only: bool,
     ) -> None:
+        self._secret_path = secret_path
+        self._warn_only = warn_only
         self._review = review
         self._covers = covers
 
     async def handle(self, http_request: web.Request) -> web.Response:
+        path = http_request.path.encode(errors="replace")
+        if not hmac.compare_digest(path, self._secret_path().encode()):
+            raise web.HTTPNotFound
         try:
             request = msgspec.json.decode(await http_request.read(), type=_Review).request
         except (msgspec.DecodeError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
         problems = await self._problems(request)
-        refusals = [str(problem) for problem in problems if _refuses(problem)]
-        warnings = [" ".join(str(problem).split()) for problem in problems if not _refuses(problem)]
+        refusals = [] if self._warn_only else [str(each) for each in problems if _refuses(each)]
+        warnings = [" ".join(str(problem).split()) for problem in problems]
         response: dict[str, Any] = {"uid": request.uid, "allowed": not refusals}
         if refusals:
             response["status"] = {"code": 400, "message": "; ".join(refusals[:_PROBLEMS_SHOWN])}
@@ -72,10 +81,10 @@ class Webhook:
         manifest, old = request.object, request.old_object
         if request.kind.kind not in ("Ingress", "GatewayPolicy") or manifest is None:
             return ()
-        # An object that is already broken must still be able to lose a finalizer or gain a label.
-        if not self._covers(request.namespace) or (old and _meaning(old) == _meaning(manifest)):
-            return ()
         key = ObjectKey(request.kind.kind, request.namespace, request.name)
+        # An object that is already broken must still be able to lose a finalizer or gain a label.
+        if not self._covers(key) or (old and _meaning(old) == _meaning(manifest)):
+            return ()
         try:
             async with asyncio.timeout(_REVIEW_SECONDS):
                 verdict = await self._review(key, manifest)

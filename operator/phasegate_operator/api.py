@@ -17,6 +17,8 @@ _VERSIONS = API_VERSIONS | {
     "ValidatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
 }
 _PAGE_SIZE = 500
+_JSON = "application/json"
+_METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 class ApiError(Exception):
@@ -68,12 +70,15 @@ class Api:
                 return None
             raise
 
-    async def pages(self, kind: str, namespace: str) -> AsyncIterator[dict[str, Any]]:
+    async def pages(
+        self, kind: str, namespace: str, metadata_only: bool = False
+    ) -> AsyncIterator[dict[str, Any]]:
         """A consistent list, a page at a time."""
         query = {"limit": str(_PAGE_SIZE)}
+        accept = _METADATA_LIST if metadata_only else _JSON
         while True:
             page = await self._request(
-                "GET", collection_path(kind, namespace), query=query, seconds=60
+                "GET", collection_path(kind, namespace), query=query, accept=accept, seconds=60
             )
             yield page
             if not (token := page["metadata"].get("continue")):
@@ -84,9 +89,10 @@ class Api:
         """Create the object, or replace these fields of `old`. A race is lost with status 409."""
         if old is not None:
             return await self._request("PUT", _path(key), {**old, **fields})
-        metadata = {"name": key.name, "labels": {"app.kubernetes.io/managed-by": "phasegate"}}
+        metadata = fields.get("metadata", {})
+        labels = {"app.kubernetes.io/managed-by": "phasegate"} | metadata.get("labels", {})
         body = {"apiVersion": _VERSIONS[key.kind], "kind": key.kind, **fields}
-        body["metadata"] = metadata | fields.get("metadata", {})
+        body["metadata"] = metadata | {"name": key.name, "labels": labels}
         return await self._request("POST", collection_path(key.kind, key.namespace), body)
 
     async def patch(
@@ -103,9 +109,10 @@ class Api:
         body: Manifest | None = None,
         *,
         query: dict[str, str] | None = None,
+        accept: str = _JSON,
         seconds: float = 10,
     ) -> dict[str, Any]:
-        media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        media_type = "application/merge-patch+json" if method == "PATCH" else _JSON
         try:
             async with (
                 asyncio.timeout(seconds),
@@ -114,7 +121,7 @@ class Api:
                     self._server + path,
                     params=query,
                     data=None if body is None else msgspec.json.encode(body),
-                    headers={"Content-Type": media_type},
+                    headers={"Content-Type": media_type, "Accept": accept},
                 ) as response,
             ):
                 content = await response.read()

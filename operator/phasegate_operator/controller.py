@@ -21,6 +21,7 @@ from phasegate_operator.api import Api
 from phasegate_operator.feed import FeedServer
 from phasegate_operator.lease import Lease
 from phasegate_operator.mirror import Mirror
+from phasegate_operator.neighbours import Neighbours
 from phasegate_operator.options import Options
 from phasegate_operator.render import Manifest, Memory, ObjectKey, Rendered, Renderer, Status
 from phasegate_operator.state import SavedState
@@ -49,6 +50,7 @@ class Controller:
         # One thread owns the renderer, so that a long render delays neither Lease nor probes.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="render")
         self._renderer: Renderer | None = None
+        self._neighbours = Neighbours(options)
         self._broken: set[ObjectKey] = set()
         self._last_good: set[ObjectKey] = set()
         metrics.BROKEN.set_function(lambda: len(self._broken))
@@ -72,6 +74,9 @@ class Controller:
         if self._lease.held and self._state.outdated.is_set():
             await self._state.save(self._memory)
 
+    def can_review(self, key: ObjectKey) -> bool:
+        return self.ready and self._options.watches(key.namespace) and not self._neighbours.own(key)
+
     async def review(self, key: ObjectKey, manifest: Manifest) -> Status | None:
         """The verdict that `manifest` would get. It changes nothing."""
         assert self._renderer
@@ -85,6 +90,7 @@ class Controller:
         started = time.monotonic()
         memory = await self._state.load()
         changes = await self._mirror.fresh_start()
+        self._neighbours = Neighbours(self._options)
         renderer = Renderer(self._options.render_settings, memory=memory)
         # Proxies may be serving with Secrets that this renderer has yet to see: wait for them all.
         rendered = await self._render(renderer, changes, patience=None)
@@ -93,19 +99,25 @@ class Controller:
         self._broken.clear()
         self._last_good.clear()
         addresses = Addresses(self._options)
-        statuses = StatusWriter(self._api, self._mirror, self._feed, self._lease)
+        statuses = StatusWriter(
+            self._api, self._mirror, self._feed, self._lease, self._neighbours, self._options.shadow
+        )
         self._feed.on_acknowledged = statuses.wake.set
         async with asyncio.TaskGroup() as tasks:
             if term:
                 tasks.create_task(statuses.run())
                 tasks.create_task(self._state.keep_saved(self._memory))
             while True:
-                self._count(rendered.statuses)
+                verdicts = {
+                    key: None if self._neighbours.own(key) else verdict
+                    for key, verdict in rendered.statuses.items()
+                }
+                self._count(verdicts)
                 if term:
                     await self._lease.wait_until_held()
                     addresses.update(changes)
                     self._feed.publish(term, replace(rendered.update, own_addresses=addresses.own))
-                    statuses.note(rendered.statuses, changes, addresses.published)
+                    statuses.note(verdicts, changes, addresses.published)
                     if rendered.memory_changed:
                         self._state.outdated.set()
                 await self._wait_for_change(rendered.retry_at)
@@ -129,8 +141,9 @@ class Controller:
             with metrics.RENDER_SECONDS.time():
                 return renderer.render(objects, time.monotonic())
 
-        both = ChainMap(references.take(), cast(Any, changes))
-        rendered = latest = await self._call(render, both)
+        hidden = dict.fromkeys(self._neighbours.update(changes))
+        objects = ChainMap(references.take(), hidden, cast(Any, changes))
+        rendered = latest = await self._call(render, objects)
         while latest.wanted:
             await references.load(latest.wanted, patience)
             latest = await self._call(render, references.take())

@@ -6,6 +6,7 @@ Every replica does so, leader or not. Writes are conditional, so a race has one 
 import asyncio
 import base64
 import contextlib
+import hmac
 import logging
 import os
 import secrets
@@ -14,6 +15,8 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
+from urllib.parse import urljoin
 
 from phasegate_core.feed import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
 from phasegate_operator.api import Api, ApiError
@@ -40,8 +43,14 @@ class Credentials:
         self._options = options
         self._servers = servers
         self._folder = folder
+        self.admin_token = b""
         self._trouble = Trouble("create or renew the credentials")
-        self._webhook_trouble = Trouble("give the webhook its caBundle")
+        self._webhook_trouble = Trouble("give the webhook its caBundle and path")
+
+    @property
+    def webhook_path(self) -> str:
+        """Its answers describe any namespace's objects, so only the API server is told where."""
+        return f"/validate/{hmac.new(self.admin_token, b'webhook', 'sha256').hexdigest()}"
 
     async def run(self) -> None:
         while True:
@@ -61,6 +70,7 @@ class Credentials:
         now = datetime.now(UTC)
         # First, because a proxy's pod starts once it has its own Secret, and then reads this one.
         await self._keep("redis", lambda data: _redis_credentials(data, now))
+        self.admin_token = (await self._keep("admin", _admin_credentials))["token"]
         saved = await self._keep("authority", lambda data: _roots(data, now))
         authority = Authority(saved, now)
         files = await self._keep("proxy-credentials", lambda data: _proxy_files(data, authority))
@@ -79,33 +89,46 @@ class Credentials:
         if (new := revise(old)) == old:
             return old
         data = {name: base64.b64encode(value).decode() for name, value in new.items()}
+        labels = {"app.kubernetes.io/name": "phasegate", "app.kubernetes.io/component": role}
+        fields = {"data": data} if secret else {"data": data, "metadata": {"labels": labels}}
         try:
-            await self._api.save(key, secret, data=data)
+            await self._api.save(key, secret, **fields)
         except ApiError as error:
             if secret or error.status != HTTPStatus.NOT_FOUND:
                 raise
             await self._api.save(ObjectKey("Namespace", "", key.namespace), None)
             logger.info("Created the namespace %s", key.namespace)
-            await self._api.save(key, None, data=data)
+            await self._api.save(key, None, **fields)
         logger.info("%s the %s", "Renewed" if secret else "Created", key)
         return new
 
     async def _give_to_webhook(self, bundle: bytes) -> None:
         name = f"{self._options.name}.{self._options.namespace}"
         key = ObjectKey("ValidatingWebhookConfiguration", "", name)
-        encoded = base64.b64encode(bundle).decode()
         try:
             configuration = await self._api.get(key) or {}
-            webhooks = configuration.get("webhooks", [])
-            if any(webhook["clientConfig"].get("caBundle") != encoded for webhook in webhooks):
-                for webhook in webhooks:
-                    webhook["clientConfig"]["caBundle"] = encoded
-                await self._api.patch(key, configuration, webhooks=webhooks)
+            old = configuration.get("webhooks", [])
+            new = [_completed(webhook, bundle, self.webhook_path) for webhook in old]
+            if new != old:
+                await self._api.patch(key, configuration, webhooks=new)
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT:
                 self._webhook_trouble.report(error)
         else:
             self._webhook_trouble.clear()
+
+
+def _completed(webhook: dict[str, Any], bundle: bytes, path: str) -> dict[str, Any]:
+    client = webhook["clientConfig"] | {"caBundle": base64.b64encode(bundle).decode()}
+    if "url" in client:
+        client["url"] = urljoin(client["url"], path)
+    else:
+        client["service"] = client["service"] | {"path": path}
+    return webhook | {"clientConfig": client}
+
+
+def _admin_credentials(data: Data) -> Data:
+    return data | {"token": data.get("token") or secrets.token_hex(32).encode()}
 
 
 def _roots(data: Data, now: datetime) -> Data:

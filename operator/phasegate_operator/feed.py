@@ -1,7 +1,7 @@
 """The operator's side of the feed. TLS has already refused anyone without a proxy's certificate.
 
-A proxy has at most one update in flight. What changes meanwhile is noted by key only, so a slow
-proxy costs no queue, and gets one merged delta when it is ready for it.
+A proxy has at most one update in flight. What changes meanwhile is merged by key, so a slow proxy
+costs no queue, and gets one delta when it is ready for it.
 """
 
 import asyncio
@@ -9,9 +9,10 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from typing import Any
 
 from aiohttp import WSMsgType, web
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from phasegate_core import feed
 from phasegate_core.feed import Delivery, Position
@@ -19,7 +20,6 @@ from phasegate_core.snapshot import Snapshot, Update
 
 logger = logging.getLogger(__name__)
 
-_TABLES = ("hosts", "policies", "backends", "certificates")
 _ACKNOWLEDGE_SECONDS = 60
 _REDIAL_SECONDS = 5
 
@@ -30,21 +30,23 @@ class _Subscriber:
         self.term = term
         self.needs_everything = position != (term, snapshot.version)
         self.acknowledged = 0 if self.needs_everything else position.version
-        self.changed: dict[str, set[str]] = {table: set() for table in _TABLES}
+        self._unsent: dict[str, Any] = {}
         self.wake = asyncio.Event()
 
+    def note(self, delta: Update) -> None:
+        for field, value in asdict(delta).items():
+            if isinstance(value, dict):
+                self._unsent.setdefault(field, {}).update(value)
+            elif value is not None:
+                self._unsent[field] = value
+        self.wake.set()
+
     def next_update(self) -> Update:
-        snapshot, changed = self.snapshot, self.changed
-        self.changed = {table: set() for table in _TABLES}
+        unsent, self._unsent = self._unsent, {}
         if self.needs_everything:
             self.needs_everything = False
-            return snapshot.whole()
-        tables = {
-            table: {key: getattr(snapshot, table).get(key) for key in keys}
-            for table, keys in changed.items()
-        }
-        delta = Update(version=snapshot.version, own_addresses=snapshot.own_addresses)
-        return replace(delta, **tables)
+            return self.snapshot.whole()
+        return Update(**unsent)
 
 
 class FeedServer:
@@ -79,9 +81,7 @@ class FeedServer:
             self._snapshot.version = version
             return
         for subscriber in self._subscribers:
-            for table, keys in subscriber.changed.items():
-                keys.update(getattr(delta, table))
-            subscriber.wake.set()
+            subscriber.note(delta)
 
     def withdraw(self) -> None:
         """Send the proxies away to find the next leader."""

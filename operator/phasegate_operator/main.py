@@ -52,7 +52,7 @@ class _Operator:
         self._port: int = self._feed_socket.getsockname()[1]
         identity = f"{socket.gethostname()}_{options.feed[0]}:{self._port}"
         self._lease = Lease(api, options.own("Lease", "operator"), identity)
-        self._mirror = Mirror(api, options.namespaces)
+        self._mirror = Mirror(api, options.namespaces, options.namespace)
         self._feed = FeedServer(lambda: self._lease.held)
         self._controller = Controller(options, api, self._mirror, self._lease, self._feed)
 
@@ -83,8 +83,13 @@ class _Operator:
         await credentials.ensure()
         await self._listen(self._feed_socket, feed_tls, web.get(wire.PATH, self._feed.handle))
         if self._webhook_socket:
-            webhook = admission.Webhook(self._controller.review, self._can_review)
-            route = web.post(admission.PATH, webhook.handle)
+            webhook = admission.Webhook(
+                self._controller.review,
+                self._controller.can_review,
+                lambda: credentials.webhook_path,
+                warn_only=options.shadow,
+            )
+            route = web.post(admission.ROUTE, webhook.handle)
             await self._listen(self._webhook_socket, webhook_tls, route)
         if folder:
             logger.info("Start a proxy with: %s", self._proxy_command(folder))
@@ -99,9 +104,6 @@ class _Operator:
         if self._options.credentials or self._login.in_cluster:
             return self._options.credentials
         return Path(wire.default_credentials(os.environ, self._port)).expanduser()
-
-    def _can_review(self, namespace: str) -> bool:
-        return self._controller.ready and not self._options.namespaces.isdisjoint(("", namespace))
 
     def _proxy_command(self, folder: Path) -> str:
         host = self._options.feed[0]

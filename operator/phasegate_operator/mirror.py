@@ -6,7 +6,7 @@ from collections.abc import Collection
 from http import HTTPStatus
 
 from phasegate_operator.api import Api, ApiError, collection_path, key_of
-from phasegate_operator.references import References
+from phasegate_operator.references import References, is_labelled
 from phasegate_operator.render.interface import API_VERSIONS, Manifest, ObjectKey
 from phasegate_operator.store import Changes, Held, Store, version_of
 from phasegate_operator.trouble import Trouble
@@ -18,8 +18,9 @@ _ROUTES_AND_GUARDS = ("Ingress", "GatewayPolicy")
 
 
 class Mirror:
-    def __init__(self, api: Api, namespaces: Collection[str]) -> None:
+    def __init__(self, api: Api, namespaces: Collection[str], own_namespace: str) -> None:
         self._api = api
+        self._platform = Scope("ConfigMap", own_namespace)
         self.changed = asyncio.Event()
         self._scopes = scopes(API_VERSIONS, namespaces)
         self.store = Store(self._scopes)
@@ -45,8 +46,11 @@ class Mirror:
             self._interrupted.add(scope)
 
     def observe(self, kind: str, manifest: Manifest, deleted: bool = False) -> None:
-        if kind in REFERENCED_KINDS:
-            self.references.expire(key_of(kind, manifest))
+        key = key_of(kind, manifest)
+        if (kind, key.namespace) == self._platform and is_labelled(manifest):
+            self.references.offer(key)
+        elif kind in REFERENCED_KINDS:
+            self.references.expire(key)
         else:
             self.store.observe(kind, manifest, deleted)
             self.changed.set()
@@ -57,6 +61,7 @@ class Mirror:
         for scope in self._scopes:
             self._fall_behind(scope)
         await self._caught_up.wait()
+        await self.references.load({}, patience=None)
         return self.store.take_everything()
 
     def take_changes(self) -> Changes:
@@ -95,6 +100,10 @@ class Mirror:
     async def _list(self, scope: Scope) -> None:
         if scope.kind in REFERENCED_KINDS:
             self.references.expire_scope(scope)
+            if scope in (self._platform, Scope("ConfigMap", "")):
+                async for page in self._api.pages(*self._platform, metadata_only=True):
+                    for item in filter(is_labelled, page["items"] or ()):
+                        self.observe("ConfigMap", item)
             return
         self.store.begin_list(scope)
         listed: dict[ObjectKey, Held] = {}

@@ -22,6 +22,8 @@ class Options(Struct, frozen=True, kw_only=True):
     """Empty for the whole cluster."""
     default_certificate: str | None
     publish_addresses: tuple[str, ...]
+    shadow: bool
+    """Another controller is in charge of the same Ingresses: leave no mark on them."""
     feed: Address
     webhook: Address | None
     admin: Address | None
@@ -33,6 +35,9 @@ class Options(Struct, frozen=True, kw_only=True):
         return frozenset(
             [*self.watch_namespaces, self.namespace] if self.watch_namespaces else [""]
         )
+
+    def watches(self, namespace: str) -> bool:
+        return not self.namespaces.isdisjoint(("", namespace))
 
     @property
     def render_settings(self) -> Settings:

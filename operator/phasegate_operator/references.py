@@ -1,4 +1,7 @@
-"""Fetches the Secrets and ConfigMaps that the renderer asks for, and again when they change."""
+"""Fetches the Secrets and ConfigMaps that the renderer needs, and again when they change.
+
+It needs those that it asks for, and those that the platform's owners offer it with a label.
+"""
 
 import asyncio
 import contextlib
@@ -16,12 +19,18 @@ _RETRY_SECONDS = 0.5
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 
+def is_labelled(manifest: Manifest) -> bool:
+    labels = manifest["metadata"].get("labels") or ()
+    return any(label.startswith("phasegate.dev/") for label in labels)
+
+
 class References:
     def __init__(self, api: Api, namespaces: Collection[str], changed: asyncio.Event) -> None:
         self._api = api
         self._namespaces = namespaces
         self._changed = changed
         self._wanted: set[ObjectKey] = set()
+        self._offered: set[ObjectKey] = set()
         self._stale: set[ObjectKey] = set()
         self._queued: set[ObjectKey] = set()
         """Queued or being fetched. One fetch at a time keeps an object's versions in order."""
@@ -32,7 +41,7 @@ class References:
         self._trouble = Trouble("read a Secret or ConfigMap")
 
     def __len__(self) -> int:
-        return len(self._wanted)
+        return len(self._wanted | self._offered)
 
     async def run(self) -> None:
         await asyncio.gather(*(self._work() for _ in range(_FETCHERS)))
@@ -46,7 +55,8 @@ class References:
                 self.expire(key)
             else:
                 self._wanted.discard(key)
-                self._fetched.pop(key, None)
+                if key not in self._offered:
+                    self._fetched.pop(key, None)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 while self._awaited:
@@ -54,24 +64,31 @@ class References:
                     await self._progress.wait()
         self._awaited.clear()
 
+    def offer(self, key: ObjectKey) -> None:
+        """Follow a labelled object, until a fetch finds it gone or without its label."""
+        self._offered.add(key)
+        self._awaited.add(key)
+        self.expire(key)
+
     def take(self) -> dict[ObjectKey, Manifest | None]:
         fetched, self._fetched = self._fetched, {}
         return fetched
 
     def forget_all(self) -> None:
         self._wanted.clear()
+        self._offered.clear()
         self._awaited.clear()
         self._fetched.clear()
 
     def expire(self, key: ObjectKey) -> None:
-        if key in self._wanted:
+        if self._follows(key):
             self._stale.add(key)
             if key not in self._queued:
                 self._queued.add(key)
                 self._queue.put_nowait(key)
 
     def expire_scope(self, scope: Scope) -> None:
-        for key in self._wanted:
+        for key in self._wanted | self._offered:
             if key.kind == scope.kind and scope.namespace in ("", key.namespace):
                 self.expire(key)
 
@@ -83,12 +100,15 @@ class References:
         manifest = await self._api.get(key)
         return manifest and without_bookkeeping(manifest)
 
+    def _follows(self, key: ObjectKey) -> bool:
+        return key in self._wanted or key in self._offered
+
     async def _work(self) -> None:
         while True:
             key = await self._queue.get()
             self._stale.discard(key)
             try:
-                if key in self._wanted:
+                if self._follows(key):
                     self._deliver(key, await self.fetch(key))
             except ApiError as error:
                 self._trouble.report(f"{key}: {error}")
@@ -99,8 +119,10 @@ class References:
                 self.expire(key)
 
     def _deliver(self, key: ObjectKey, manifest: Manifest | None) -> None:
-        if key in self._wanted:
-            self._fetched[key] = manifest
+        if self._follows(key):
+            if key not in self._stale and not (manifest and is_labelled(manifest)):
+                self._offered.discard(key)
+            self._fetched[key] = manifest if self._follows(key) else None
             self._awaited.discard(key)
             self._progress.set()
             self._changed.set()

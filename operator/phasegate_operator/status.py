@@ -16,9 +16,11 @@ from phasegate_operator.api import Api, ApiError
 from phasegate_operator.feed import FeedServer
 from phasegate_operator.lease import Lease
 from phasegate_operator.mirror import Mirror
+from phasegate_operator.neighbours import Neighbours
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Status
 from phasegate_operator.reports import policy_status, warning_event
 from phasegate_operator.trouble import Trouble
+from phasegate_operator.watches import REFERENCED_KINDS
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +32,17 @@ _OVERTAKEN = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
 
 
 class StatusWriter:
-    def __init__(self, api: Api, mirror: Mirror, feed: FeedServer, lease: Lease) -> None:
+    def __init__(
+        self,
+        api: Api,
+        mirror: Mirror,
+        feed: FeedServer,
+        lease: Lease,
+        neighbours: Neighbours,
+        shadow: bool,
+    ) -> None:
+        self._neighbours = neighbours
+        self._shadow = shadow
         self._api = api
         self._mirror = mirror
         self._feed = feed
@@ -39,6 +51,8 @@ class StatusWriter:
         self._announced: dict[ObjectKey, set[Problem]] = {}
         self._unacknowledged: dict[ObjectKey, int] = {}
         """Policies, with the version that the proxies have yet to acknowledge."""
+        self._once_ours: set[ObjectKey] = set()
+        """Policies whose targets have been seen to be this release's."""
         self._addresses: list[dict[str, str]] = []
         # Ordered sets. Policies and mistakes go ahead of the addresses of healthy Ingresses.
         self._urgent: dict[ObjectKey, None] = {}
@@ -59,11 +73,16 @@ class StatusWriter:
                 self._verdicts[key] = verdict
                 if key.kind == "GatewayPolicy":
                     self._unacknowledged[key] = self._feed.version
+                    if not any(map(_misses_target, verdict.problems)):
+                        self._once_ours.add(key)
             elif self._verdicts.pop(key, None):
+                self._once_ours.discard(key)
                 self._announced.pop(key, None)
                 self._look_at(key)
         if addresses != self._addresses:
             self._addresses, changed = addresses, self._verdicts
+        if self._neighbours:  # Two releases would answer each other's writes for ever.
+            changed = (key for key in changed if key.kind != "GatewayPolicy")
         for key in itertools.chain(verdicts, changed):
             if key in self._verdicts:
                 self._look_at(key)
@@ -81,6 +100,8 @@ class StatusWriter:
             await asyncio.gather(*itertools.starmap(self._write, self._next_batch()))
 
     def _look_at(self, key: ObjectKey) -> None:
+        if self._shadow and key.kind == "Ingress":
+            return
         verdict = self._verdicts.get(key)
         urgent = key.kind == "GatewayPolicy" or (verdict and verdict.problems)
         (self._urgent if urgent else self._routine)[key] = None
@@ -94,7 +115,8 @@ class StatusWriter:
                     self.wake.set()
                     break
                 del queue[key]
-                if manifest := self._mirror.store.get(key):
+                manifest = {} if key.kind in REFERENCED_KINDS else self._mirror.store.get(key)
+                if manifest is not None:
                     status = self._status_to_write(key, manifest)
                     if status or self._news(key):
                         batch[key] = key, manifest, status
@@ -108,17 +130,22 @@ class StatusWriter:
             # An Ingress that has left our class loses our addresses, but nobody else's.
             wanted = self._addresses if verdict else [a for a in shown if a not in self._addresses]
             return None if shown == wanted else {"loadBalancer": {"ingress": wanted or None}}
-        metadata = manifest["metadata"]
         if key.kind != "GatewayPolicy" or verdict is None:
             return None
+        metadata = manifest["metadata"]
         if (verdict.uid, verdict.generation) != (metadata["uid"], metadata["generation"]):
             return None  # A verdict on the newer revision is on its way.
+        may_be_theirs = self._neighbours and key not in self._once_ours
+        if may_be_theirs and old.get("observedGeneration") == verdict.generation:
+            return None
         status = policy_status(old, verdict, key not in self._unacknowledged, _now())
         return None if status == old else status
 
     def _news(self, key: ObjectKey) -> list[Problem]:
         verdict = self._verdicts.get(key)
         problems = verdict.problems[:_EVENTS_PER_OBJECT] if verdict else ()
+        if self._neighbours:
+            problems = tuple(itertools.filterfalse(_misses_target, problems))
         if announced := self._announced.get(key):
             announced.intersection_update(problems)
         return [problem for problem in problems if problem not in (announced or ())]
@@ -147,6 +174,10 @@ class StatusWriter:
                     raise
             if key in self._verdicts:
                 self._announced.setdefault(key, set()).add(news[0])
+
+
+def _misses_target(problem: Problem) -> bool:
+    return problem.reason == "TargetNotFound"
 
 
 def _now() -> str:

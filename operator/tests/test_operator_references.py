@@ -80,3 +80,13 @@ async def test_what_cannot_be_ours_is_missing_without_a_request(api, references,
     await references.load({key: True}, patience=None)
     assert references.take() == {key: None}
     assert api.asked.empty()
+
+
+async def test_a_labelled_object_comes_unasked_and_goes_with_its_label(api, references):
+    labelled = {"metadata": {"labels": {"phasegate.dev/scripts": "true"}}}
+    for reply, delivered in ((labelled, labelled), (secret("a"), None)):
+        api.replies.put_nowait(reply)
+        references.offer(KEY)
+        await references.load({KEY: False}, patience=None)
+        assert references.take() == {KEY: delivered}
+    assert len(references) == 0

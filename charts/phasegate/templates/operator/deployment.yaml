@@ -1,6 +1,11 @@
 {{- $name := include "phasegate.name" . }}
 {{- $component := list . "operator" }}
 {{- $operator := .Values.operator }}
+{{- if and .Values.defaultCertificate .Values.watchNamespaces }}
+{{- if not (has (dir .Values.defaultCertificate) (append .Values.watchNamespaces .Release.Namespace)) }}
+{{- fail "defaultCertificate must be in the release's namespace or in one of watchNamespaces." }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "phasegate.metadata" $component | nindent 2 }}
@@ -32,6 +37,9 @@ spec:
             - --admin=:9091
             {{- if .Values.webhook.enabled }}
             - --webhook=:9444
+            {{- end }}
+            {{- if .Values.shadow }}
+            - --shadow
             {{- end }}
             {{- with .Values.defaultCertificate }}
             - --default-certificate={{ . }}

@@ -65,7 +65,7 @@ subjects:
   verbs: [create]
 - apiGroups: [""]
   resources: [secrets]
-  resourceNames: [{{ $name }}-authority, {{ $name }}-proxy-credentials, {{ $name }}-redis]
+  resourceNames: [{{ $name }}-admin, {{ $name }}-authority, {{ $name }}-proxy-credentials, {{ $name }}-redis]
   verbs: [get, update]
 - apiGroups: [""]
   resources: [configmaps]

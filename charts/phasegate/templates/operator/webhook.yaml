@@ -11,12 +11,11 @@ webhooks:
     # An outage must block no apply. What slips past closes its own locations.
     failurePolicy: Ignore
     timeoutSeconds: 5
-    # The operator fills in caBundle.
+    # The operator fills in caBundle, and a path that only the API server gets to know.
     clientConfig:
       service:
         name: {{ include "phasegate.name" . }}-operator
         namespace: {{ .Release.Namespace | quote }}
-        path: /validate
     {{- with .Values.watchNamespaces }}
     namespaceSelector:
       matchExpressions:
