@@ -49,6 +49,7 @@ class VirtualRedis:
         self.calls = 0
         self.skew = 1_800_000_000 * 10**6
         self.state = "up"  # or "down", or "silent"
+        self.nodes, self.settled = {}, asyncio.Event()
         self._digests = {}
 
     def execute(self, script, key, arguments, now):
@@ -74,7 +75,7 @@ class VirtualRedis:
         return True
 
     def start(self):
-        pass
+        self.settled.set()
 
     async def close(self):
         pass

@@ -189,7 +189,7 @@ async def test_a_client_that_leaves_while_waiting_holds_no_slot(fleet):
     action = fleet[0].action("limit", {"concurrencyLimit": {"max": 1}})
     request = new_request()
     if waiting := action(request):
-        waiting.close()
+        waiting.cancel()
     finish(request, 499)
     await eventually(lambda: not fleet[0].limiter.slots.holdings, "the slot to be given back")
     assert admitted(await burst(limit(fleet, concurrencyLimit={"max": 1}), 3)) == 1

@@ -19,15 +19,15 @@ from e2e.limits.workers import (
     series,
     worker,
 )
-from phasegate_proxy.limiter.stores import Scope
+from phasegate_proxy.limiter.stores import store_key
 
 # With `deny`, an admission proves that Redis decided it.
 STRICT = {"requests": 1000, "per": "1h", "onStoreFailure": "deny"}
 CLIENTS = [f"192.0.2.{number}" for number in range(24)]
 
 
-def store_key(client):
-    return Scope("limit").store_key("Window", client)
+def key_of(client):
+    return store_key("window", "limit", client)
 
 
 async def remaining(send, client):
@@ -92,7 +92,7 @@ async def test_a_flushed_script_cache_costs_nothing(cluster):
 
 
 async def test_a_key_is_counted_exactly_while_its_slot_moves(cluster):
-    key = store_key(CLIENTS[0])
+    key = key_of(CLIENTS[0])
     slot, source = key_slot(key), cluster.owner_of(key)
     target = next(node for node in cluster.primaries if node is not source)
     source_id, target_id = (node.command("CLUSTER", "MYID") for node in (source, target))
@@ -117,14 +117,14 @@ async def test_a_key_is_counted_exactly_while_its_slot_moves(cluster):
 @pytest.mark.parametrize("fault", ["kill", "pause"])
 async def test_only_the_lost_shard_falls_back_until_its_replica_takes_over(cluster, fault, caplog):
     caplog.set_level(logging.INFO)
-    lost = cluster.owner_of(store_key(CLIENTS[0]))
-    unaffected = [ip for ip in CLIENTS if cluster.owner_of(store_key(ip)) is not lost]
+    lost = cluster.owner_of(key_of(CLIENTS[0]))
+    unaffected = [ip for ip in CLIENTS if cluster.owner_of(key_of(ip)) is not lost]
     async with worker(f"redis://127.0.0.1:{lost.port}?timeout=1s") as proxy:
         send = proxy.limit(rateLimit=STRICT)
         await until_all_are_counted(send)
         before = await remaining(send, CLIENTS[0])
         (replica,) = [n for n in cluster.nodes if n.command("ROLE")[2:3] == [lost.port]]
-        key = store_key(CLIENTS[0])
+        key = key_of(CLIENTS[0])
         await eventually(
             lambda: (
                 lost.command("INFO", "keyspace").count(b"keys=")
@@ -213,7 +213,7 @@ async def test_a_server_that_answers_but_cannot_count_is_down(server, caplog, ha
 
 async def test_one_damaged_key_affects_only_itself(server):
     server.flush()
-    server.nodes[0].command("LPUSH", store_key("192.0.2.99"), "junk")
+    server.nodes[0].command("LPUSH", key_of("192.0.2.99"), "junk")
     async with worker(patient(server.url)) as proxy:
         send = proxy.limit(rateLimit=STRICT)
         for _ in range(5):

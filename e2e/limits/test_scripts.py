@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from e2e.limits.simulation import VirtualRedis
 from phasegate_proxy.limiter.redis.script import numbers
@@ -51,7 +52,7 @@ def test_windows_and_paces(redis, rules):
             state, expiry = changed, now + life
         arguments = (numbers(*rule.parameters), b"", settlement, *costs)
         actual = Balance(*redis.execute(rule.script, KEY, arguments, now))
-        assert actual._replace(lease_stamp=0) == expected
+        assert replace(actual, lease_stamp=0) == expected
         if costs[0] <= actual.room:
             charges.append((actual.stamp, costs[0]))
 

@@ -81,7 +81,7 @@ async def worker(url=None, clock=time.monotonic, workers=1):
     """The only running worker of a new proxy."""
     with prepare(url, workers) as settings:
         limiter = Limiter(settings, 0, clock)
-        limiter.start()
+        await limiter.start()
         try:
             yield Worker(limiter)
         finally:

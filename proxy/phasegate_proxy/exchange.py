@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from phasegate_proxy import grpc
 from phasegate_proxy.body import RequestBody, Source
+from phasegate_proxy.limiter.verdicts import superseded
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.policies import Stage
 from phasegate_proxy.pump import Pump
@@ -122,7 +123,9 @@ class Exchange(Struct, eq=False):
     ) -> None:
         request = self.request
         request.status = status
-        request.response_headers = headers + request.added_response_headers
+        if added := request.added_response_headers:
+            headers = superseded(headers, added) + added
+        request.response_headers = headers
         request.response_length = length
         if not self.pipeline.response_stages:
             self._send_head(reason, data, ended)

@@ -4,13 +4,14 @@ import time
 from functools import partial
 from pathlib import Path
 
+from e2e.limits.workers import Worker, new_request
 from phasegate_proxy.limiter import Limiter, prepare
 from phasegate_proxy.limiter.deadlines import Deadlines
 from phasegate_proxy.limiter.memory import SharedMemory
 from phasegate_proxy.limiter.rules import Window
-from phasegate_proxy.limiter.stores import Scope
+from phasegate_proxy.limiter.stores import store_key
 
-HOUR = Window(5000, 3600)
+HOURLY = {"rateLimit": {"requests": 5000, "per": "1h"}}
 
 
 def in_child(function, *arguments):
@@ -20,8 +21,8 @@ def in_child(function, *arguments):
 
 
 def take(settings, count, results):
-    meter = Limiter(settings, 0).meter(Scope("limit"), HOUR)
-    results.put(sum(meter.take("key").admitted for _ in range(count)))
+    action = Worker(Limiter(settings, 0)).action("limit", HOURLY)
+    results.put(sum(action(new_request()) is None for _ in range(count)))
 
 
 def hold_the_lock(settings, results):
@@ -49,8 +50,7 @@ def test_workers_count_exactly_even_after_one_is_killed_mid_update():
 
 
 def charge(memory, rule, key):
-    store_key = Scope("limit").store_key("Window", key)
-    return memory.update(store_key, partial(rule.debit, (1,))).room > 0
+    return memory.update(store_key(rule.kind, "limit", key), partial(rule.debit, (1,))).room > 0
 
 
 def test_a_flood_of_keys_displaces_itself_and_not_a_heavy_user(tmp_path):

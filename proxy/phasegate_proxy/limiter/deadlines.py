@@ -5,7 +5,8 @@ event loop would look like an outage, and limits would loosen just when the prox
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 TICK = 0.005
 
@@ -26,6 +27,20 @@ class Deadlines:
 
     def forget(self, expire: Callable[[], None]) -> None:
         self._due.pop(expire, None)
+
+    @asynccontextmanager
+    async def timeout(self, seconds: float) -> AsyncIterator[None]:
+        """Like `asyncio.timeout`, on this clock."""
+        async with asyncio.timeout(None) as scope:
+
+            def expire() -> None:
+                scope.reschedule(0)
+
+            self.watch(expire, self.now + seconds)
+            try:
+                yield
+            finally:
+                self.forget(expire)
 
     def _schedule(self, moment: float) -> None:
         self._ticked_at = moment

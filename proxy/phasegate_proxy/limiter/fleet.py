@@ -29,7 +29,7 @@ class Fleet:
     def report(self, redis: RedisClient) -> None:
         """Call this once a second."""
         if self._memory.update(b"fleet turn", _take_turn):
-            redis.run(Claim.script, b"phasegate:proxies", (self._claim,), self._refresh)
+            redis.run(Claim.script, b"phasegate:v1:proxies", (self._claim,), self._refresh)
         self._refresh(None)
 
     def _refresh(self, others: int | None) -> None:

@@ -9,13 +9,17 @@ import asyncio
 import math
 import random
 from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
-
-from msgspec import Struct, field, structs
+from typing import NamedTuple
 
 from phasegate_proxy.limiter.redis.script import numbers
 from phasegate_proxy.limiter.rules import LONGEST_LEASE, Balance, Pace, Window
-from phasegate_proxy.limiter.stores import ADMITTED, REFUSED, Answer, Scope, Stores, Verdict
+from phasegate_proxy.limiter.stores import Scope, Stores, store_key
+from phasegate_proxy.limiter.verdicts import ADMITTED, REFUSED, Verdict, quota_form, refused
+from phasegate_proxy.limiter.waiter import Answer, Conclude, Waiter
+from phasegate_proxy.request import Request
 
 MOST_ACCOUNTS = 20_000
 
@@ -24,13 +28,15 @@ _RECHECK = 1.0
 _RECHECK_EXACT = 2.0
 _RECHECK_REFUNDABLE = 0.1
 
+_SHORTEST_DELAY = 0.001  # the event loop's resolution
+
 
 def _whole_seconds(seconds: float) -> int:
     return math.ceil(seconds) if seconds > 1 else 1
 
 
 class Ledger:
-    """Bounds the accounts of all meters together. Dropping one costs only a call to Redis."""
+    """Bounds the accounts of all meters together. Dropping one costs only a call to the store."""
 
     def __init__(self) -> None:
         self.accounts: deque[Account] = deque()
@@ -53,126 +59,140 @@ class Ledger:
             self.accounts.pop().close()
 
 
+class Terms(NamedTuple):
+    scope: Scope
+    rule: Window | Pace
+    refundable: bool = False
+    """Whether an admission can be taken back. Only a window's can."""
+    shows_quota: bool = False
+    """Whether verdicts have X-RateLimit headers."""
+
+
 class Meter:
-    def __init__(
-        self, stores: Stores, ledger: Ledger, scope: Scope, rule: Window | Pace, refundable: bool
-    ) -> None:
-        self.stores, self.scope, self.rule, self.refundable = stores, scope, rule, refundable
-        self.redis = stores.redis if scope.shared else None
+    def __init__(self, stores: Stores, ledger: Ledger, terms: Terms) -> None:
+        self.stores = stores
+        self.scope, self.rule, self.refundable, self.shows_quota = terms
+        rule = self.rule
+        self.redis = stores.redis if self.scope.shared else None
         self.parameters = numbers(*rule.parameters)
+        self.leases = not (rule.exact or self.refundable or self.redis is None)
         self.recheck = (
-            _RECHECK_REFUNDABLE if refundable else _RECHECK_EXACT if rule.exact else _RECHECK
+            _RECHECK_REFUNDABLE if self.refundable else _RECHECK if self.leases else _RECHECK_EXACT
         )
         self.accounts: dict[str, Account] = {}
         self._ledger = ledger
         self._clock = stores.clock
 
-    def take(self, key: str, cost: int = 1, waited: float = 0.0) -> Answer:
-        """Charge `cost` to `key`, for a request that has `waited` for Redis already."""
+    def take(self, key: str, cost: int) -> Verdict | None:
+        """The verdict, if a lease or a remembered refusal gives it. Most requests end here."""
         account = self.accounts.get(key)
         if account is None:
-            store_key = self.scope.store_key(type(self.rule).__name__, key)
-            if self.redis is None:
-                return self.take_from_memory(store_key, self.rule, cost)
-            account = self.accounts[key] = Account(self, key, store_key)
-            self._ledger.add(account)
+            return None
         account.demand += cost
-        return account.decide(cost, self._clock()) or account.wait(cost, waited)
+        clock = self._clock  # so that it is not looked up as a method
+        now = clock()
+        tokens = account.tokens - cost
+        if tokens >= 0 and now < account.tokens_expire:
+            account.tokens = tokens
+            account.last_spent = now
+            admission = account.admission
+            if account.form:
+                admission.headers = account.form % (account.unleased + tokens)
+            return admission
+        if now < account.recheck_at and cost >= account.refused_cost:
+            return account.refusal if now < account.refusal_ages_at else account.refuse(now)
+        return None
 
-    def take_from_memory(self, store_key: bytes, rule: Window | Pace, cost: int) -> Verdict:
-        memory = self.stores.memory
-        balance = memory.update(store_key, partial(rule.debit, (cost,)))
-        if balance is None:
-            return ADMITTED if self.scope.on_failure == "allow" else REFUSED
-        verdict = _judge(rule, balance, 0, cost)
-        if verdict.admitted and self.refundable and isinstance(rule, Window):
-            refund = partial(rule.refund, balance.stamp, cost)
-            verdict.refund = partial(memory.update, store_key, refund)
-        return verdict
+    def ask(self, request: Request, key: str, cost: int, conclude: Conclude) -> Answer:
+        """Charge the store for a request that `take` could not decide."""
+        account = self.accounts.get(key)
+        if account is None:
+            name = store_key(self.rule.kind, self.scope.id, key)
+            account = self.accounts[key] = Account(self, key, name, cost)
+            self._ledger.add(account)
+        charge = Charge(self.stores, request, key, conclude, account=account, cost=cost)
+        account.submit(charge)
+        return charge.answer()
+
+    def judge(self, balance: Balance, ahead: int, cost: int, rule: Window | Pace) -> Verdict:
+        """The verdict on one cost of a call, after `ahead` has been charged for those before it."""
+        room = balance.room - ahead
+        if cost > room:
+            return self.refusal(room, balance.retry / 1e6)
+        if self.shows_quota:
+            return Verdict(True, self.form(balance.reset / 1e6) % (room - cost))
+        if isinstance(rule, Pace) and rule.queues:
+            delay = balance.reset / 1e6 + ahead / rule.rate
+            return Verdict(True, delay=delay if delay >= _SHORTEST_DELAY else 0.0)
+        return Verdict(True)
+
+    def refusal(self, room: int, retry: float) -> Verdict:
+        quota = self.form(retry) % max(0, room) if self.shows_quota else b""
+        return refused(_whole_seconds(retry), quota)
+
+    def form(self, reset: float) -> bytes:
+        return quota_form(self.rule.capacity, _whole_seconds(reset))
 
 
-def _judge(rule: Window | Pace, balance: Balance, ahead: int, cost: int) -> Verdict:
-    """The verdict on one cost of a call, after `ahead` has been charged for those before it."""
-    room = balance.room - ahead
-    if cost > room:
-        return Verdict(False, max(0, room), _whole_seconds(balance.retry / 1e6))
-    if isinstance(rule, Pace):
-        return Verdict(True, delay=balance.reset / 1e6 + ahead / rule.rate if rule.queues else 0.0)
-    return Verdict(True, room - cost, _whole_seconds(balance.reset / 1e6))
-
-
-class Waiter(Struct, eq=False):
+class Charge(Waiter, kw_only=True):
     account: "Account"
     cost: int
-    future: asyncio.Future[Verdict]
 
-    def resolve(self, verdict: Verdict) -> None:
-        self.account.meter.stores.deadlines.forget(self.give_up)
-        if not self.future.done():
-            self.future.set_result(verdict)
-        elif verdict.refund:
-            verdict.refund()
-
-    def give_up(self) -> None:
-        self.resolve(REFUSED if self.future.done() else self.account.fall_back(self.cost))
+    def fall_back(self) -> Verdict:
+        return self.account.fall_back(self.cost)
 
 
-class Lease(Struct):
+class Lease(NamedTuple):
     stamp: int
     size: int
     timer: asyncio.TimerHandle
 
 
-class Account(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class Account:
     """What this worker knows of one key. It has at most one call in flight."""
 
     meter: Meter
     key: str
     store_key: bytes
+    demand: int
+    """The cost of all requests since `asked_at`."""
+    asked_at: float = -math.inf
+    queue: list[Charge] | None = None
+    """The requests that came while a call is in flight. None if no call is."""
 
+    lease: Lease | None = None
     tokens: int = 0
     tokens_expire: float = 0.0
     last_spent: float = 0.0
-    admission: Verdict = field(default_factory=lambda: ADMITTED)
-    lease: Lease | None = None
+    admission: Verdict = field(init=False)
+    form: bytes = b""
+    unleased: int = 0
 
     refused_cost: int = 0
     refused_room: int = 0
     refused_until: float = 0.0
     recheck_at: float = 0.0
+    refusal: Verdict = field(init=False)
+    refusal_ages_at: float = 0.0
+    """When its Retry-After is a second less."""
 
-    demand: int = 0
-    """The cost of all requests since `asked_at`."""
-    asked_at: float = -math.inf
-    asking: bool = False
-    waiters: list[Waiter] = []
+    def submit(self, charge: Charge) -> None:
+        if self.meter.redis is None:
+            self.asked_at = self.meter.stores.clock()
+            charge.resolve(self._take_from_memory(charge.cost))
+        elif charge.patience <= 0:
+            charge.give_up()
+        elif self.queue is None:
+            self._ask([charge])
+        else:
+            self.queue.append(charge)
 
-    def decide(self, cost: int, now: float) -> Verdict | None:
-        if self.tokens >= cost and now < self.tokens_expire:
-            self.tokens -= cost
-            self.last_spent = now
-            admission = self.admission
-            admission.remaining -= cost
-            return admission
-        if now < self.recheck_at and cost >= self.refused_cost:
-            return self._refuse(now)
-        return None
-
-    def _refuse(self, now: float) -> Verdict:
-        return Verdict(False, self.refused_room, _whole_seconds(self.refused_until - now))
-
-    def wait(self, cost: int, waited: float) -> Answer:
-        stores = self.meter.stores
-        patience = stores.patience(waited)
-        if patience <= 0:
-            return self.fall_back(cost)
-        waiter = Waiter(self, cost, asyncio.get_running_loop().create_future())
-        if self.asking:
-            self.waiters.append(waiter)
-        elif not self._ask([waiter]):
-            return self.fall_back(cost)
-        stores.deadlines.watch(waiter.give_up, stores.deadlines.now + patience)
-        return waiter.future
+    def refuse(self, now: float) -> Verdict:
+        retry = self.refused_until - now
+        self.refusal = self.meter.refusal(self.refused_room, retry)
+        self.refusal_ages_at = self.refused_until - _whole_seconds(retry) + 1
+        return self.refusal
 
     def fall_back(self, cost: int) -> Verdict:
         meter = self.meter
@@ -182,83 +202,102 @@ class Account(Struct, eq=False):
             return ADMITTED if mode == "allow" else REFUSED
         now = meter.stores.clock()
         if now < self.refused_until and cost >= self.refused_cost:
-            return self._refuse(now)
-        rule = meter.rule.share(meter.stores.fleet.share())
-        return meter.take_from_memory(self.store_key, rule, cost)
+            return self.refuse(now)
+        return self._take_from_memory(cost)
 
-    def _ask(self, waiters: list[Waiter]) -> bool:
+    def _take_from_memory(self, cost: int) -> Verdict:
+        meter, memory = self.meter, self.meter.stores.memory
+        rule = meter.rule.share(meter.stores.fleet.share(), cost) if meter.redis else meter.rule
+        balance = memory.update(self.store_key, partial(rule.debit, (cost,)))
+        if balance is None:
+            return ADMITTED if meter.scope.on_failure == "allow" else REFUSED
+        verdict = meter.judge(balance, 0, cost, rule)
+        if verdict.admitted and meter.refundable:
+            assert isinstance(rule, Window)
+            change = partial(rule.refund, balance.stamp, cost)
+            verdict.refund = partial(self._refund, partial(memory.update, self.store_key, change))
+        elif not verdict.admitted and meter.redis is None:  # a share binds only while Redis is away
+            self._remember_refusal(cost, balance.room, balance.retry / 1e6)
+        return verdict
+
+    def _ask(self, charges: list[Charge]) -> None:
         meter = self.meter
         assert meter.redis
-        now, workers = meter.stores.clock(), meter.stores.fleet.workers
-        rate = self.demand / max(now - self.asked_at, 1e-4)
-        size, life = meter.rule.lease(self.demand, rate, workers)
-        wish = b""
-        if size and not meter.refundable:
-            least = 2 * meter.rule.rate * meter.rule.pause // workers
-            wish = numbers(size, life * 1e6, workers, least)
-        costs = [waiter.cost for waiter in waiters]
+        now = meter.stores.clock()
+        wish, life = b"", 0.0
+        if meter.leases and self.asked_at > -math.inf:
+            rule, workers = meter.rule, meter.stores.fleet.workers
+            rate = self.demand / max(now - self.asked_at, 1e-4)
+            size, life = rule.lease(self.demand, rate, workers)
+            if size:
+                wish = numbers(size, life * 1e6, workers, 2 * rule.rate * rule.pause // workers)
         self.asked_at, self.demand = now, 0
-        self.asking = meter.redis.run(
-            meter.rule.script,
-            self.store_key,
-            (meter.parameters, wish, self._close_lease(now), *costs),
-            partial(self._on_reply, waiters, now + life),
-        )
-        return self.asking
-
-    def _on_reply(self, asked: list[Waiter], lease_ends: float, reply: list[int] | None) -> None:
-        now = self.meter.stores.clock()
-        if reply is None:
-            for waiter in asked:
-                waiter.give_up()
+        arguments: list[bytes | int] = [meter.parameters, wish, self._close_lease(now)]
+        for charge in charges:
+            arguments.append(charge.cost)
+        done = partial(self._on_reply, charges, now + life)
+        if meter.redis.run(meter.rule.script, self.store_key, arguments, done):
+            self.queue = []
         else:
-            self._distribute(asked, Balance(*reply), lease_ends, now)
-        arrivals, self.waiters, self.asking = self.waiters, [], False
+            for charge in charges:
+                charge.give_up()
+
+    def _on_reply(self, asked: list[Charge], lease_ends: float, reply: list[int] | None) -> None:
+        if reply is None:
+            for charge in asked:
+                charge.give_up()
+        else:
+            self._distribute(asked, Balance(*reply), lease_ends)
+        arrivals, self.queue = self.queue or (), None
         undecided = []
-        for waiter in arrivals:
-            if waiter.future.done():
-                waiter.give_up()
-            elif verdict := self.decide(waiter.cost, now):
-                waiter.resolve(structs.replace(verdict))
-            else:
-                undecided.append(waiter)
-        if undecided and not self._ask(undecided):
-            for waiter in undecided:
-                waiter.give_up()
+        for charge in arrivals:
+            # One that ran out of patience and was admitted must still be paid for.
+            if charge.is_waiting or (charge.verdict and charge.verdict.admitted):
+                if verdict := self.meter.take(self.key, charge.cost):
+                    charge.resolve(verdict)
+                else:
+                    undecided.append(charge)
+        if undecided:
+            self._ask(undecided)
 
-    def _distribute(
-        self, asked: list[Waiter], balance: Balance, lease_ends: float, now: float
-    ) -> None:
+    def _distribute(self, asked: list[Charge], balance: Balance, lease_ends: float) -> None:
         meter = self.meter
-        charged, refused = 0, []
-        for waiter in asked:
-            verdict = _judge(meter.rule, balance, charged, waiter.cost)
+        charged, refused_costs = 0, []
+        for charge in asked:
+            verdict = meter.judge(balance, charged, charge.cost, meter.rule)
             if verdict.admitted:
-                charged += waiter.cost
+                charged += charge.cost
+                if charge.cost >= self.refused_cost:
+                    self.refused_until = self.recheck_at = 0.0
                 if meter.refundable:
-                    verdict.refund = partial(self._refund, balance.stamp, waiter.cost)
+                    send = partial(self._send, numbers(balance.stamp, charge.cost, 0, 0))
+                    verdict.refund = partial(self._refund, send)
             else:
-                refused.append(waiter.cost)
-            waiter.resolve(verdict)
-        if refused:
-            self._remember_refusal(min(refused), balance, charged)
-        elif max(waiter.cost for waiter in asked) >= self.refused_cost:
-            self.refused_until = self.recheck_at = 0.0
+                refused_costs.append(charge.cost)
+            charge.resolve(verdict)
+        if refused_costs:
+            self._remember_refusal(min(refused_costs), balance.room - charged, balance.retry / 1e6)
         if balance.leased:
-            self.tokens, self.tokens_expire, self.last_spent = balance.leased, lease_ends, now
-            self.admission = _judge(meter.rule, balance, charged, 0)
-            if isinstance(meter.rule, Window):
-                timer = asyncio.get_running_loop().call_later(lease_ends - now, self._settle)
-                self.lease = Lease(balance.lease_stamp, balance.leased, timer)
+            self._open_lease(balance, balance.room - charged - balance.leased, lease_ends)
 
-    def _remember_refusal(self, cost: int, balance: Balance, charged: int) -> None:
+    def _remember_refusal(self, cost: int, room: int, retry: float) -> None:
         meter = self.meter
-        self.refused_cost, self.refused_room = cost, max(0, balance.room - charged)
+        self.refused_cost, self.refused_room, self.refusal_ages_at = cost, room, 0.0
         # Counted from the asking, so that an exact limit never refuses for too long.
-        self.refused_until = self.asked_at + balance.retry / 1e6
-        # The jitter makes workers take turns.
-        pause = max(balance.retry / 1e6, meter.rule.pause * random.uniform(0.5, 1.5))
-        self.recheck_at = self.asked_at + min(pause, meter.recheck)
+        self.refused_until = self.asked_at + retry
+        if meter.leases:  # the jitter makes workers take turns
+            retry = max(retry, meter.rule.pause * random.uniform(0.5, 1.5))
+        self.recheck_at = self.asked_at + min(retry, meter.recheck)
+
+    def _open_lease(self, balance: Balance, unleased: int, ends: float) -> None:
+        meter, now = self.meter, self.meter.stores.clock()
+        self.tokens, self.tokens_expire, self.last_spent = balance.leased, ends, now
+        self.admission, self.unleased = Verdict(True), unleased
+        if meter.shows_quota:
+            self.form = meter.form(balance.reset / 1e6)
+        if isinstance(meter.rule, Window):
+            timer = asyncio.get_running_loop().call_later(ends - now, self._settle)
+            self.lease = Lease(balance.lease_stamp, balance.leased, timer)
 
     def _close_lease(self, now: float) -> bytes:
         """Returns the settlement to send, if there is one."""
@@ -271,12 +310,12 @@ class Account(Struct, eq=False):
         return numbers(lease.stamp, lease.size, lease.size - unspent, ago)
 
     def _settle(self) -> None:
-        if settlement := self._close_lease(self.meter.stores.clock()):
-            self._send(settlement)
+        if self.lease:
+            self._send(self._close_lease(self.meter.stores.clock()))
 
-    def _refund(self, stamp: int, cost: int) -> None:
+    def _refund(self, tell_store: Callable[[], None]) -> None:
         self.refused_until = self.recheck_at = 0.0
-        self._send(numbers(stamp, cost, 0, 0))
+        tell_store()
 
     def _send(self, settlement: bytes) -> None:
         """Never repeated. If it is lost, the key only stays charged for more than it used."""

@@ -8,7 +8,7 @@ Stores keep time in microseconds, on their own clock.
 import math
 import struct
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 from msgspec import Struct
 
@@ -28,7 +28,7 @@ _LEVEL = struct.Struct("<dQ")
 _HOLDER = struct.Struct("<QIQ")
 
 
-class Balance(NamedTuple):
+class Balance(Struct, gc=False):
     room: int
     """What could be charged before this call. Negative if the allowance has been lowered."""
     leased: int
@@ -52,14 +52,15 @@ def _charge(room: int, costs: Sequence[int]) -> tuple[int, int]:
     return charged, refused
 
 
-def _part(count: int, fraction: float) -> int:
-    return max(1, int(count * fraction + 1e-9))
+def _part(count: int, fraction: float, least: int) -> int:
+    return max(least, int(count * fraction + 1e-9))
 
 
 class Window(Struct, frozen=True):
     """At most `capacity` in any `span` seconds. The state is a total and a log, oldest first."""
 
-    script: ClassVar[Script] = Script.load("window")
+    kind: ClassVar[str] = "window"
+    script: ClassVar[Script] = Script.load(kind)
 
     capacity: int
     span: float
@@ -80,17 +81,18 @@ class Window(Struct, frozen=True):
     @property
     def pause(self) -> float:
         """How long to leave Redis alone after a refusal, so that room collects into leases."""
-        return 0.0 if self.exact else 0.04
+        return 0.04
 
-    def share(self, fraction: float) -> Self:
-        return type(self)(_part(self.capacity, fraction), self.span)
+    def share(self, fraction: float, cost: int) -> Self:
+        """A part of the allowance, large enough for one request."""
+        return type(self)(_part(self.capacity, fraction, cost), self.span)
 
     def lease(self, demand: int, rate: float, workers: int) -> tuple[int, float]:
         """The size and life to ask for, given that `demand` has just arrived at `rate`.
 
         A lease counts until a span after its end, so it must be either small or short.
         """
-        if self.exact or rate < _HOT_RATE:
+        if rate < _HOT_RATE:
             return 0, 0.0
         small = min(self.capacity / 16 / workers, rate * LONGEST_LEASE)
         short = min(self.span / 20, 1.0)
@@ -138,7 +140,8 @@ class Window(Struct, frozen=True):
 class Pace(Struct, frozen=True):
     """A bucket that holds `capacity` and leaks `rate` a second. The state is its level."""
 
-    script: ClassVar[Script] = Script.load("pace")
+    kind: ClassVar[str] = "pace"
+    script: ClassVar[Script] = Script.load(kind)
 
     capacity: int
     rate: float
@@ -155,14 +158,14 @@ class Pace(Struct, frozen=True):
 
     @property
     def pause(self) -> float:
-        return 0.0 if self.exact else min(0.04, self.capacity / self.rate / 4)
+        return min(0.04, self.capacity / self.rate / 4)
 
-    def share(self, fraction: float) -> Self:
-        return type(self)(_part(self.capacity, fraction), self.rate * fraction, self.queues)
+    def share(self, fraction: float, cost: int) -> Self:
+        return type(self)(_part(self.capacity, fraction, cost), self.rate * fraction, self.queues)
 
     def lease(self, demand: int, rate: float, workers: int) -> tuple[int, float]:
         life = 0.1
-        return (0, 0.0) if self.exact else (int(min(rate * life, 4 * demand)), life)
+        return int(min(rate * life, 4 * demand)), life
 
     def debit(self, costs: Sequence[int], state: bytes, now: int) -> Change[Balance]:
         interval = 1e6 / self.rate
@@ -184,6 +187,7 @@ class Claim(Struct, frozen=True):
     It lapses after `life` microseconds. The answer is how many slots the others hold.
     """
 
+    kind: ClassVar[str] = "slots"
     script: ClassVar[Script] = Script.load("claim")
 
     capacity: int
@@ -197,7 +201,7 @@ class Claim(Struct, frozen=True):
         return self.capacity, self.holder, self.held, self.wanted, self.life
 
     def share(self, fraction: float) -> Self:
-        capacity = _part(self.capacity, fraction)
+        capacity = _part(self.capacity, fraction, 1)
         return type(self)(capacity, self.holder, self.held, self.wanted, self.life)
 
     def granted(self, others: int) -> int:

@@ -12,7 +12,10 @@ from msgspec import Struct
 from phasegate_proxy.limiter.redis.script import numbers
 from phasegate_proxy.limiter.rules import Claim
 from phasegate_proxy.limiter.settings import random_id
-from phasegate_proxy.limiter.stores import ADMITTED, REFUSED, Answer, Scope, Stores, Verdict
+from phasegate_proxy.limiter.stores import Scope, Stores, store_key
+from phasegate_proxy.limiter.verdicts import ADMITTED, REFUSED, Verdict
+from phasegate_proxy.limiter.waiter import Answer, Conclude, Waiter
+from phasegate_proxy.request import Request
 
 _LIFE = 10_000_000
 _RENEWAL = 3.0
@@ -21,18 +24,28 @@ _RENEWAL = 3.0
 class Slots:
     def __init__(self, stores: Stores) -> None:
         self.stores = stores
-        self.holder = random_id()
         self.holdings: dict[tuple[str, bool, str], Holding] = {}
         """Only the keys that have a request in flight, or a report."""
+        self._holder = random_id()
 
-    def take(self, scope: Scope, key: str, capacity: int, waited: float = 0.0) -> "Ticket":
+    def take(
+        self, request: Request, key: str, scope: Scope, capacity: int, conclude: Conclude
+    ) -> Answer:
         name = (scope.id, scope.shared, key)
         holding = self.holdings.get(name)
         if holding is None:
-            holding = self.holdings[name] = Holding(self, name, scope.store_key("Slots", key))
-        ticket = Ticket(holding, scope, capacity, REFUSED)
-        holding.admit(ticket, waited)
-        return ticket
+            holding = Holding(self, name, store_key(Claim.kind, scope.id, key))
+            self.holdings[name] = holding
+        ticket = Ticket(
+            self.stores, request, key, conclude, holding=holding, scope=scope, capacity=capacity
+        )
+        # Before any wait, so that the slot is freed however early the client leaves.
+        request.finishers += (ticket.release,)
+        holding.admit(ticket)
+        return ticket.answer()
+
+    def claim(self, capacity: int, held: int, wanted: int) -> Claim:
+        return Claim(capacity, self._holder, held, wanted, _LIFE)
 
     def close(self) -> None:
         for holding in self.holdings.values():
@@ -40,38 +53,23 @@ class Slots:
                 holding.renewal.cancel()
 
 
-class Ticket(Struct, eq=False):
-    """One request's claim. It must be released, whatever became of it."""
-
+class Ticket(Waiter, kw_only=True):
     holding: "Holding"
     scope: Scope
     capacity: int
-    answer: Answer
-    holds: bool = False
 
-    @property
-    def is_waiting(self) -> bool:
-        return isinstance(self.answer, asyncio.Future) and not self.answer.done()
+    def fall_back(self) -> Verdict:
+        mode = self.scope.on_failure
+        self.stores.fallbacks[mode] += 1
+        if mode == "local":
+            return self.holding.take_from_memory(self, self.stores.fleet.share())
+        return self.holding.take_if(mode == "allow")
 
-    def resolve(self, admitted: bool) -> None:
-        self.holds = admitted
-        self.holding.held += admitted
-        verdict = ADMITTED if admitted else REFUSED
-        if isinstance(self.answer, Verdict):
-            self.answer = verdict
-        else:
-            self.holding.slots.stores.deadlines.forget(self.give_up)
-            self.answer.set_result(verdict)
-
-    def give_up(self) -> None:
-        if self.is_waiting:
-            self.holding.fall_back(self)
-
-    def release(self) -> None:
-        if isinstance(self.answer, asyncio.Future):
-            self.answer.cancel()
-        if self.holds:
-            self.holds = False
+    def release(self, request: Request) -> None:
+        del self.request  # it refers to this ticket, and a cycle would wait for the collector
+        if self.future:
+            self.future.cancel()
+        if self.verdict is ADMITTED:
             self.holding.held -= 1
             self.holding.report()
 
@@ -94,46 +92,35 @@ class Holding(Struct, eq=False):
     def _uses_redis(self) -> bool:
         return self.name[1] and self.slots.stores.redis is not None
 
-    def admit(self, ticket: Ticket, waited: float) -> None:
-        stores = self.slots.stores
-        patience = stores.patience(waited)
+    def admit(self, ticket: Ticket) -> None:
         if self.held >= ticket.capacity and ticket.scope.on_failure != "allow":
-            ticket.resolve(False)
+            ticket.resolve(REFUSED)
         elif not self._uses_redis:
-            self._admit_in_memory(ticket, 1.0)
-        elif patience <= 0:
-            self.fall_back(ticket)
+            ticket.resolve(self.take_from_memory(ticket, 1.0))
+        elif ticket.patience <= 0:
+            ticket.give_up()
         else:
-            ticket.answer = asyncio.get_running_loop().create_future()
-            stores.deadlines.watch(ticket.give_up, stores.deadlines.now + patience)
             self.waiters.append(ticket)
             self._ask()
         self._keep_or_drop()
 
-    def fall_back(self, ticket: Ticket) -> None:
-        stores, mode = self.slots.stores, ticket.scope.on_failure
-        stores.fallbacks[mode] += 1
-        if mode == "local":
-            self._admit_in_memory(ticket, stores.fleet.share())
-        else:
-            ticket.resolve(mode == "allow")
+    def take_if(self, is_free: bool) -> Verdict:
+        self.held += is_free
+        return ADMITTED if is_free else REFUSED
+
+    def take_from_memory(self, ticket: Ticket, share: float) -> Verdict:
+        claim = self.slots.claim(ticket.capacity, self.held, 1).share(share)
+        others = self._enter_in_memory(claim)
+        return self.take_if(
+            ticket.scope.on_failure == "allow" if others is None else claim.granted(others) > 0
+        )
 
     def report(self) -> None:
         if self._uses_redis:
             self._ask()
         if self.in_memory:
-            self._enter_in_memory(self._claim(0, 0))
+            self._enter_in_memory(self.slots.claim(0, self.held, 0))
         self._keep_or_drop()
-
-    def _claim(self, capacity: int, wanted: int) -> Claim:
-        return Claim(capacity, self.slots.holder, self.held, wanted, _LIFE)
-
-    def _admit_in_memory(self, ticket: Ticket, share: float) -> None:
-        claim = self._claim(ticket.capacity, 1).share(share)
-        others = self._enter_in_memory(claim)
-        ticket.resolve(
-            ticket.scope.on_failure == "allow" if others is None else claim.granted(others) > 0
-        )
 
     def _enter_in_memory(self, claim: Claim) -> int | None:
         self.in_memory = bool(claim.held or claim.wanted)
@@ -146,7 +133,7 @@ class Holding(Struct, eq=False):
         redis = self.slots.stores.redis
         assert redis
         asked, self.waiters = [ticket for ticket in self.waiters if ticket.is_waiting], []
-        claim = self._claim(asked[-1].capacity if asked else 0, len(asked))
+        claim = self.slots.claim(asked[-1].capacity if asked else 0, self.held, len(asked))
         done = partial(self._on_reply, claim, asked)
         self.asking = redis.run(claim.script, self.store_key, (numbers(*claim.parameters),), done)
         if not self.asking:
@@ -168,7 +155,7 @@ class Holding(Struct, eq=False):
             usable = min(reported, claim.capacity - others)
             for ticket in asked:
                 if ticket.is_waiting:
-                    ticket.resolve(self.held < usable)
+                    ticket.resolve(self.take_if(self.held < usable))
             self.outdated = self.outdated or self.held != reported
         if self.outdated:
             self._ask()

@@ -1,9 +1,7 @@
 """What every limit of one worker draws on: the two stores, the clock and the fleet's size."""
 
-import asyncio
-import hashlib
-from collections import Counter
 from collections.abc import Callable
+from hashlib import blake2b
 from typing import Literal
 
 from msgspec import Struct
@@ -15,7 +13,14 @@ from phasegate_proxy.limiter.redis.client import RedisClient
 
 FailureMode = Literal["local", "allow", "deny"]
 
-_EXTRA_WAIT = 0.015
+
+def store_key(kind: str, owner: str, key: str) -> bytes:
+    """Of fixed length, and with none of the client's text in it.
+
+    Counters outlive releases, so this name and the values under `v1` must never change.
+    """
+    text = f"{len(owner)} {owner} {key}".encode(errors="surrogatepass")
+    return f"phasegate:v1:{blake2b(text, digest_size=16).hexdigest()}:{kind}".encode()
 
 
 class Scope(Struct, frozen=True):
@@ -26,29 +31,6 @@ class Scope(Struct, frozen=True):
     """Whether all proxies count together."""
     on_failure: FailureMode = "local"
 
-    def store_key(self, kind: str, key: str) -> bytes:
-        """Of fixed length, and with none of the client's text in it."""
-        text = f"{kind} {len(self.id)} {self.id} {key}".encode(errors="surrogatepass")
-        return b"phasegate:" + hashlib.blake2b(text, digest_size=16).hexdigest().encode()
-
-
-class Verdict(Struct, gc=False):
-    """Read it at once: a lease answers every request with the same object."""
-
-    admitted: bool
-    remaining: int = -1
-    """Negative if not known."""
-    reset: int = 1
-    """Whole seconds until there is more room; on a refusal, enough for this request."""
-    delay: float = 0.0
-    refund: Callable[[], None] | None = None
-
-
-ADMITTED = Verdict(True)
-REFUSED = Verdict(False)
-
-Answer = Verdict | asyncio.Future[Verdict]
-
 
 class Stores(Struct, frozen=True):
     memory: SharedMemory
@@ -57,11 +39,4 @@ class Stores(Struct, frozen=True):
     fleet: Fleet
     clock: Callable[[], float]
     deadlines: Deadlines
-    fallbacks: Counter[FailureMode]
-
-    def patience(self, waited: float) -> float:
-        """How long a request may wait for Redis, having waited already.
-
-        After one silent shard there is a little time left to ask a healthy one.
-        """
-        return min(self.timeout, self.timeout + _EXTRA_WAIT - waited)
+    fallbacks: dict[FailureMode, int]

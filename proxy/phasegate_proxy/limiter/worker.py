@@ -3,20 +3,26 @@
 import asyncio
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import copy
+from operator import itemgetter
 from weakref import WeakValueDictionary
 
 from phasegate_proxy.limiter.deadlines import Deadlines
 from phasegate_proxy.limiter.fleet import Fleet
 from phasegate_proxy.limiter.memory import FOREVER, Change, SharedMemory
-from phasegate_proxy.limiter.meter import Ledger, Meter
+from phasegate_proxy.limiter.meter import Ledger, Meter, Terms
+from phasegate_proxy.limiter.preview import PreviewMeter, PreviewSlots
 from phasegate_proxy.limiter.redis.client import RedisClient
-from phasegate_proxy.limiter.rules import Pace, Window
 from phasegate_proxy.limiter.settings import LimiterSettings
 from phasegate_proxy.limiter.slots import Slots
-from phasegate_proxy.limiter.stores import Scope, Stores
+from phasegate_proxy.limiter.stores import Stores
+from phasegate_proxy.limiter.tallies import Tally
 from phasegate_proxy.metrics import Metric, Sample
+
+_LONGEST_START = 5.0
+_TALLY_TURNS = 10
 
 _STORE_UP = Metric(
     "phasegate_limiter_store_up", "gauge", "Whether a Redis primary answers.", ("node",), "min"
@@ -44,12 +50,6 @@ _DRY_RUNS = Metric(
 logger = logging.getLogger("phasegate_proxy.limiter")
 
 
-class Tally:
-    """Reported for as long as a step holds it."""
-
-    count = 0
-
-
 class Limiter:
     def __init__(
         self,
@@ -67,27 +67,34 @@ class Limiter:
             fleet=Fleet(memory, settings.proxy_id, settings.workers),
             clock=clock,
             deadlines=deadlines,
-            fallbacks=Counter(local=0, allow=0, deny=0),  # type: ignore[arg-type]
+            fallbacks={"local": 0, "allow": 0, "deny": 0},
         )
         self.slots = Slots(self.stores)
         self._phase = worker_index / settings.workers
         self._ledger = Ledger()
-        self._meters: WeakValueDictionary[object, Meter] = WeakValueDictionary()
-        self._dry_runs: WeakValueDictionary[str, Tally] = WeakValueDictionary()
+        self._meter_type = Meter
+        self._meters: WeakValueDictionary[Terms, Meter] = WeakValueDictionary()
+        self._tallies: WeakValueDictionary[str, Tally] = WeakValueDictionary()
         self._timer: asyncio.TimerHandle | None = None
 
-    def start(self) -> None:
-        """Connects in the background."""
-        if self.stores.redis:
-            self.stores.redis.start()
-            # Workers take their turns at different points of the second.
-            self._keep_house(1.0 - self._phase)
+    async def start(self) -> None:
+        """Returns once Redis is reached or found down, so that the first request counts too."""
+        if redis := self.stores.redis:
+            redis.start()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LONGEST_START):
+                    await redis.settled.wait()
+        # Workers take their turns at different points of the second.
+        self._keep_house(1, 1.0 - self._phase)
 
-    def _keep_house(self, next_in: float = 1.0) -> None:
-        assert self.stores.redis
-        self._timer = asyncio.get_running_loop().call_later(next_in, self._keep_house)
-        self.stores.fleet.report(self.stores.redis)
+    def _keep_house(self, turn: int, next_in: float = 1.0) -> None:
+        self._timer = asyncio.get_running_loop().call_later(next_in, self._keep_house, turn + 1)
+        if self.stores.redis:
+            self.stores.fleet.report(self.stores.redis)
         self._ledger.sweep(self.stores.clock())
+        if turn % _TALLY_TURNS == 0:
+            for tally in self._tallies.values():
+                tally.age()
 
     async def close(self) -> None:
         """Gives unspent leases back."""
@@ -99,15 +106,39 @@ class Limiter:
         self.slots.close()
         self.stores.memory.close()
 
-    def meter(self, scope: Scope, rule: Window | Pace, *, refundable: bool = False) -> Meter:
-        name = (scope, rule, refundable)
-        meter = self._meters.get(name)
+    def meter(self, terms: Terms) -> Meter:
+        meter = self._meters.get(terms)
         if meter is None:
-            meter = self._meters[name] = Meter(self.stores, self._ledger, scope, rule, refundable)
+            meter = self._meters[terms] = self._meter_type(self.stores, self._ledger, terms)
         return meter
 
-    def dry_run_tally(self, step: str) -> Tally:
-        return self._dry_runs.setdefault(step, Tally())
+    def tally(self, step: str) -> Tally:
+        return self._tallies.setdefault(step, Tally())
+
+    def preview(self) -> "Limiter":
+        """A limiter for steps that must read the real counters and charge nothing."""
+        preview = copy(self)
+        preview.slots, preview._meter_type = PreviewSlots(self.stores), PreviewMeter
+        preview._meters, preview._tallies = WeakValueDictionary(), WeakValueDictionary()
+        return preview
+
+    def shards(self) -> dict[str, str | None]:
+        """The address of each Redis primary, and what is wrong with it."""
+        nodes = self.stores.redis.nodes if self.stores.redis else {}
+        return {
+            str(address): None if node.connection else node.problem or "connecting"
+            for address, node in nodes.items()
+        }
+
+    def most_refused(self, count: int) -> list[tuple[str, str, int]]:
+        """Step, key and refusals in the last 10 to 20 seconds, most first."""
+        entries = [
+            (step, key, times)
+            for step, tally in self._tallies.items()
+            if tally.recent or tally.earlier
+            for key, times in tally.most_refused(count)
+        ]
+        return sorted(entries, key=itemgetter(2), reverse=True)[:count]
 
     def _report_health(self, problem: str | None) -> None:
         """The first worker of the proxy to see a change logs it."""
@@ -126,12 +157,13 @@ class Limiter:
     def samples(self) -> Iterator[Sample]:
         stores = self.stores
         yield Sample(_EVICTIONS, (), stores.memory.evictions)
-        for step, tally in self._dry_runs.items():
-            yield Sample(_DRY_RUNS, (step,), tally.count)
+        for step, tally in self._tallies.items():
+            if tally.dry_run_refusals:
+                yield Sample(_DRY_RUNS, (step,), tally.dry_run_refusals)
         if stores.redis:
             yield Sample(_CALLS, (), stores.redis.calls)
             yield Sample(_FLEET, (), stores.fleet.workers)
             for mode, count in stores.fallbacks.items():
                 yield Sample(_FALLBACKS, (mode,), count)
-            for address, node in stores.redis.nodes.items():
-                yield Sample(_STORE_UP, (str(address),), int(node.connection is not None))
+            for address, problem in self.shards().items():
+                yield Sample(_STORE_UP, (address,), int(problem is None))

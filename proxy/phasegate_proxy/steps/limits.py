@@ -1,49 +1,87 @@
-"""What the limit steps share: reading keys and numbers from a request, waiting, and refusing."""
+"""What the limit steps share: reading keys and numbers from a request, and acting on verdicts."""
 
-import asyncio
 import hashlib
 import math
+import re
 from collections.abc import Callable
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from ipaddress import IPv6Address, IPv6Network
 
 from phasegate_core.expressions import EvaluationError, compile_expression
 from phasegate_core.spec.limits import MAX_COUNT, Limit
 from phasegate_core.templates import as_text
-from phasegate_proxy.limiter.stores import Scope, Verdict
+from phasegate_proxy.limiter.meter import Meter
+from phasegate_proxy.limiter.stores import Scope
+from phasegate_proxy.limiter.tallies import MOST_KEYS
+from phasegate_proxy.limiter.verdicts import Verdict, superseded, with_tighter
 from phasegate_proxy.request import Reply, Request, refusal
-from phasegate_proxy.steps.context import StepContext
+from phasegate_proxy.steps.context import Action, Outcome, StepContext
 
 _LONGEST_KEY = 64
 _NAT64 = IPv6Network("64:ff9b::/96")
+_MAY_BE_SECRET = re.compile(r"\b(headers|query|cookies|vars)\b")
+_UNANSWERED = (0, 499)
 
 
 class LimitStep:
-    def __init__(self, settings: Limit, context: StepContext) -> None:
+    def __init__(
+        self, settings: Limit, context: StepContext, count_when: str | None = None
+    ) -> None:
         self.limiter = context.services.limiter
         self.scope = Scope(context.id, settings.scope == "cluster", settings.on_store_failure)
         self.key_of = _key_reader(settings.key, settings.ipv6_prefix)
-        self._status = settings.status
-        self._dry_run = self.limiter.dry_run_tally(context.id) if settings.dry_run else None
+        self._counts = compile_expression(count_when or "true", sees_response=True)
+        self._reply = lru_cache(maxsize=128)(partial(refusal, settings.status, ""))
+        self._dry_run = settings.dry_run
+        self._tally = self.limiter.tally(context.id)
+        self._tally.hides_keys = bool(_MAY_BE_SECRET.search(settings.key))
 
-    async def verdict(self, request: Request, pending: asyncio.Future[Verdict]) -> Verdict:
-        deadlines = self.limiter.stores.deadlines
-        started = deadlines.now
-        verdict = await pending
-        request.store_waited += deadlines.now - started
-        return verdict
+    def charger(self, meter: Meter, cost: int, never: Verdict) -> Action:
+        """An action that charges `cost`, or that answers `never` if that cannot fit."""
+        key_of, take, conclude = self.key_of, meter.take, self.conclude
+        if cost == 0:
+            return lambda request: None
+        if cost > meter.rule.capacity:
+            return lambda request: conclude(request, key_of(request), never)
 
-    def refuse(self, request: Request, verdict: Verdict) -> Reply | None:
-        if self._dry_run is None:
-            return _refusal(self._status, verdict.reset)
-        self._dry_run.count += 1
-        request.log_fields = {**(request.log_fields or {}), "dryRunRefusedBy": self.scope.id}
-        return None
+        def charge(request: Request) -> Outcome:
+            key = key_of(request)
+            verdict = take(key, cost)
+            if verdict is None:
+                return meter.ask(request, key, cost, conclude)
+            return conclude(request, key, verdict)
 
+        return charge
 
-@lru_cache(maxsize=1024)
-def _refusal(status: int, retry_after: int) -> Reply:
-    return refusal(status, headers=b"\r\nRetry-After: %d" % retry_after)
+    def conclude(self, request: Request, key: str, verdict: Verdict) -> Reply | None:
+        headers, earlier = verdict.headers, request.added_response_headers
+        if verdict.admitted:
+            if headers:
+                request.added_response_headers = (
+                    with_tighter(earlier, headers) if earlier else headers
+                )
+            if verdict.refund is not None:
+                request.finishers += (partial(self._refund_unless_counted, verdict.refund),)
+            return None
+        refusals = self._tally.recent
+        if key in refusals:
+            refusals[key] += 1
+        elif len(refusals) < MOST_KEYS:
+            refusals[key] = 1
+        if self._dry_run:
+            self._tally.dry_run_refusals += 1
+            request.log_fields = {**(request.log_fields or {}), "dryRunRefusedBy": self.scope.id}
+            return None
+        if earlier:
+            request.added_response_headers = superseded(earlier, headers)
+        return self._reply(headers)
+
+    def _refund_unless_counted(self, refund: Callable[[], None], request: Request) -> None:
+        """In doubt the request counts: hanging up early must not make guesses free."""
+        with suppress(EvaluationError):
+            if request.status not in _UNANSWERED and self._counts(request) is False:
+                refund()
 
 
 def _key_reader(source: str, ipv6_prefix: int) -> Callable[[Request], str]:

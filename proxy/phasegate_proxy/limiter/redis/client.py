@@ -12,7 +12,13 @@ from contextlib import suppress
 from typing import Any
 
 from phasegate_proxy.limiter.deadlines import Deadlines
-from phasegate_proxy.limiter.redis.connection import Command, Connection, Dialer, ErrorReply
+from phasegate_proxy.limiter.redis.connection import (
+    Command,
+    Connection,
+    Dialer,
+    ErrorReply,
+    RedisError,
+)
 from phasegate_proxy.limiter.redis.node import Call, Node
 from phasegate_proxy.limiter.redis.script import Script
 from phasegate_proxy.limiter.redis.url import Address, RedisSettings
@@ -46,6 +52,9 @@ class RedisClient:
         self._ranges: Ranges = []
         self._uncovered = False
         self._stale = asyncio.Event()
+        self._has_looked = False
+        self.settled = asyncio.Event()
+        """Set once the first attempt to reach every primary has succeeded or failed."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
@@ -61,6 +70,18 @@ class RedisClient:
             return False
         self.calls += 1
         return True
+
+    async def call(self, script: Script, key: bytes, *arguments: bytes | int) -> Any:
+        """The script's result, which must not be nil. Raises `RedisError`."""
+        future = asyncio.get_running_loop().create_future()
+
+        def done(reply: Any) -> None:
+            if not future.done():
+                future.set_result(reply)
+
+        if not self.run(script, key, arguments, done) or (reply := await future) is None:
+            raise RedisError("Redis is unavailable")
+        return reply
 
     def key_owned_by(self, node: Node) -> bytes:
         keys = (b"phasegate:probe:%d" % number for number in range(2000))
@@ -80,6 +101,8 @@ class RedisClient:
     def health_changed(self) -> None:
         nodes = self.nodes.values()
         problems = [f"{node.address}: {node.problem}" for node in nodes if node.problem]
+        if self._has_looked and all(node.connection or node.problem for node in nodes):
+            self.settled.set()
         if self._uncovered:
             problems.append("some hash slots have no node")
         if problems:
@@ -101,6 +124,8 @@ class RedisClient:
             self._stale.clear()
             if ranges := await self._discover():
                 self._adopt(ranges)
+            self._has_looked = True
+            self.health_changed()
             await asyncio.sleep(random.uniform(0.2, 0.4))
             if ranges and self._healthy:
                 with suppress(TimeoutError):
@@ -151,7 +176,6 @@ class RedisClient:
             closing = asyncio.create_task(self.nodes.pop(address).close())
             self._tasks.add(closing)
             closing.add_done_callback(self._tasks.discard)
-        self.health_changed()
 
     async def close(self) -> None:
         self._owners = [None] * _SLOTS

@@ -4,7 +4,7 @@ import asyncio
 import random
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ipaddress import ip_address
 from typing import Any, cast
 
@@ -13,7 +13,7 @@ import hiredis
 from phasegate_proxy.limiter.deadlines import Deadlines
 from phasegate_proxy.limiter.redis.url import Address, RedisSettings
 
-Command = tuple[bytes | int, ...]
+Command = Sequence[bytes | int]
 
 
 class RedisError(OSError):
@@ -36,7 +36,7 @@ class Connection(asyncio.Protocol):
         self._unsent: list[bytes] = []
         self._transport: asyncio.Transport | None = None
 
-    def send(self, command: Command, on_reply: Callable[[Any], None]) -> None:
+    def send(self, command: tuple[bytes | int, ...], on_reply: Callable[[Any], None]) -> None:
         """`on_reply` is called once, later, with the reply or a `RedisError`."""
         if not self._unsent:
             asyncio.get_running_loop().call_soon(self._flush)
@@ -96,13 +96,15 @@ class Connection(asyncio.Protocol):
 class Dialer:
     def __init__(self, settings: RedisSettings, deadlines: Deadlines) -> None:
         self._settings, self._deadlines = settings, deadlines
-        self._patience = max(1.0, 4 * settings.timeout)
+        # Longer than requests wait, so that after a mere hiccup their calls still arrive and count.
+        self._silence = 4 * settings.timeout
+        self._patience = max(1.0, self._silence)
 
     async def dial(self, address: Address) -> Connection:
         """A connection that has logged in and answers. Raises `OSError`."""
         settings = self._settings
         try:
-            async with asyncio.timeout(self._patience):
+            async with self._deadlines.timeout(self._patience):
                 connection = await self._connect(address)
         except TimeoutError:
             raise RedisError(f"no connection in {self._patience:.0f} s") from None
@@ -115,7 +117,7 @@ class Dialer:
         except BaseException:
             connection.close()
             raise
-        connection.timeout = settings.timeout
+        connection.timeout = self._silence
         return connection
 
     async def _connect(self, address: Address) -> Connection:

@@ -7,16 +7,21 @@ from typing import Self
 
 from msgspec import Struct
 
+_FOLDER = files("phasegate_proxy") / "limiter" / "scripts"
+
 
 class Script(Struct, frozen=True):
     source: bytes
     sha: bytes
 
     @classmethod
-    def load(cls, name: str) -> Self:
-        folder = files("phasegate_proxy") / "limiter" / "scripts"
-        source = (folder / "prelude.lua").read_bytes() + (folder / f"{name}.lua").read_bytes()
+    def of(cls, body: bytes) -> Self:
+        source = (_FOLDER / "prelude.lua").read_bytes() + body
         return cls(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())
+
+    @classmethod
+    def load(cls, name: str) -> Self:
+        return cls.of((_FOLDER / f"{name}.lua").read_bytes())
 
 
 def numbers(*values: float) -> bytes:

@@ -27,7 +27,7 @@ class RedisSettings(Struct, frozen=True):
     database: int
     tls: dict[str, str] | None
     timeout: float
-    """How long one call may take."""
+    """How long a request waits for Redis."""
 
     def __repr__(self) -> str:
         return f"RedisSettings({self.seed})"
