@@ -1,5 +1,6 @@
 """What survives the operator, and what a new operator or proxy finds."""
 
+import json
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from e2e.harness.manifests import (
 )
 from e2e.harness.processes import wait_until
 from e2e.harness.relay import Relay
+from phasegate_operator.api import collection_path
 
 REGEX = {"nginx.ingress.kubernetes.io/use-regex": "true"}
 
@@ -63,6 +65,28 @@ def test_broken_objects_affect_only_themselves_before_and_after_a_restart(
         assert statuses(start_proxy(operator).wait_ready()) == [200, 200, 503, 503]
         wait_until(lambda: operator.metric("proxies") == 2)
     assert operator.metric("broken_objects") >= 1
+
+
+def test_a_policy_nested_thousands_deep_closes_only_its_own_host(
+    cluster, start_operator, start_proxy, echo
+):
+    def create_deep(name):
+        deep = '{"anyOf": [' * 2000 + "]}" * 2000
+        text = json.dumps(policy(name, name, acess=["DEEP"])).replace('"DEEP"', deep)
+        path = collection_path("GatewayPolicy", "demo")
+        assert cluster.request("POST", path, text.encode()).status == 201
+
+    hosts = [ingress(name, f"{name}.example.com") for name in ("app", "listed", "watched")]
+    cluster.apply(hosts, service("web", echo))
+    create_deep("listed")
+    operator = start_operator()
+    proxy = start_proxy(operator).wait_ready()
+    create_deep("watched")
+
+    answers(proxy, 503, "watched.example.com")
+    assert (proxy.request("/", "listed.example.com").status, proxy.request().status) == (503, 200)
+    assert "acess" in wait_until(lambda: cluster.conditions("watched"))["Accepted"]["message"]
+    assert "Cannot" not in operator.process.output()
 
 
 def test_a_restart_keeps_host_claims_and_the_last_good_platform_policy(

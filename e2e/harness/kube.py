@@ -21,6 +21,7 @@ from e2e.harness.processes import PHASEGATE, Process, free_port
 from e2e.harness.tools import REPOSITORY, tool
 from e2e.harness.wire import PATIENCE, Message, Wire
 from phasegate_operator.api import collection_path
+from phasegate_operator.nesting import shallow
 from phasegate_operator.render import API_VERSIONS
 
 CRDS = REPOSITORY / "crds"
@@ -163,11 +164,13 @@ class Cluster:
         assert self._http.request("POST", f"{self._etcd}/v3/kv/put", json=body).status == 200
 
     def request(self, method: str, path: str, body: object = None) -> urllib3.BaseHTTPResponse:
+        """A `body` of bytes is JSON already."""
         headers = {"Authorization": f"Bearer {self._tokens['admin']}"}
         if method == "PATCH":
             headers["Content-Type"] = "application/merge-patch+json"
         url = f"https://127.0.0.1:{self.port}{path}"
-        return self._http.request(method, url, json=body, headers=headers)
+        content = {"body" if isinstance(body, bytes) else "json": body}
+        return self._http.request(method, url, headers=headers, **content)
 
     def create(self, manifest: Manifest) -> None:
         """Quicker than `apply`, for objects by the thousand."""
@@ -180,7 +183,8 @@ class Cluster:
 
     def get(self, kind: str, name: str = "", namespace: str = NAMESPACE) -> Any:
         """The object; without a name, the list."""
-        return self.request("GET", f"{collection_path(kind, namespace)}/{name}".rstrip("/")).json()
+        path = f"{collection_path(kind, namespace)}/{name}".rstrip("/")
+        return json.loads(shallow(self.request("GET", path).data))
 
     def patch(self, kind: str, name: str, namespace: str, part: str = "", **fields: Any) -> None:
         response = self.request("PATCH", f"{collection_path(kind, namespace)}/{name}{part}", fields)

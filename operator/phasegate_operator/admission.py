@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from phasegate_operator import metrics
 from phasegate_operator.api import ApiError
+from phasegate_operator.nesting import shallow
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Status
 
 ROUTE = "/validate/{secret}"
@@ -61,7 +62,7 @@ class Webhook:
         if not hmac.compare_digest(path, self._secret_path().encode()):
             raise web.HTTPNotFound
         try:
-            request = msgspec.json.decode(await http_request.read(), type=_Review).request
+            request = msgspec.json.decode(shallow(await http_request.read()), type=_Review).request
         except (msgspec.DecodeError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
         problems = await self._problems(request)

@@ -8,6 +8,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
+from phasegate_operator.nesting import shallow
 from phasegate_operator.render.interface import API_VERSIONS, Manifest, ObjectKey
 
 _VERSIONS = API_VERSIONS | {
@@ -128,7 +129,7 @@ class Api:
         except (aiohttp.ClientError, OSError) as error:
             raise ApiError(f"{self._server} does not answer ({error or 'timed out'})") from None
         try:
-            reply = msgspec.json.decode(content, type=dict[str, Any])
+            reply = msgspec.json.decode(shallow(content), type=dict[str, Any])
         except msgspec.DecodeError:
             raise ApiError(
                 f"{self._server} answered {response.status} without JSON", response.status

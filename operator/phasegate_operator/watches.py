@@ -10,9 +10,10 @@ leaves kopf just a version to watch from, and reports the moment; `Mirror` makes
 import asyncio
 import itertools
 import logging
+import sys
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol
 
@@ -21,6 +22,7 @@ import kopf
 
 from phasegate_operator.api import Api, ApiError, collection_path, group_path, plural
 from phasegate_operator.login import Login
+from phasegate_operator.nesting import shallow
 from phasegate_operator.render.interface import API_VERSIONS, Manifest
 from phasegate_operator.trouble import Trouble
 
@@ -153,9 +155,25 @@ class _Watcher:
         elif response.ok:
             self._tell(self._observer.flowing, scope, True)
             self._troubles[path].clear()
+            response.content = _ShallowEvents(response.content)  # type: ignore[assignment]
         elif response.status != HTTPStatus.TOO_MANY_REQUESTS:  # Usual while a cache is filled.
             self._troubles[path].report(f"{response.status} {response.reason}")
         return _unless_unauthorized(response)
+
+
+class _ShallowEvents:
+    """A watch's body, as kopf reads it."""
+
+    def __init__(self, body: aiohttp.StreamReader) -> None:
+        self._body = body
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._body, name)
+
+    async def iter_chunked(self, _: int) -> AsyncIterator[bytes]:
+        # A line that the end of the connection cut short is no event.
+        while (line := await self._body.readline(max_line_length=sys.maxsize)).endswith(b"\n"):
+            yield shallow(line)
 
 
 def _unless_unauthorized(response: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
