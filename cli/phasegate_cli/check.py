@@ -3,7 +3,7 @@
 import gc
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -46,14 +46,14 @@ def check(
 
 
 def load(
-    paths: list[Path], ingress_class: str | None, namespace: str
+    paths: list[Path], ingress_class: str | None, namespace: str, **settings: Any
 ) -> tuple["Library", "Loaded"]:
     from phasegate_operator.files import Finding, Library, scan
     from phasegate_operator.render import Settings
 
     gc.disable()  # nearly all that is made here lives until the command ends
     try:
-        library = Library(Settings(namespace=namespace, ingress_class=ingress_class))
+        library = Library(Settings(namespace=namespace, ingress_class=ingress_class, **settings))
         loaded = library.load(scan(paths).files)
     finally:
         gc.freeze()

@@ -2,7 +2,7 @@
 
 import typer
 
-from phasegate_cli import check, demo, operate, render, serve
+from phasegate_cli import check, demo, explain, operate, render, serve
 
 app = typer.Typer(
     name="phasegate",
@@ -14,5 +14,6 @@ app.command()(demo.demo)
 app.command()(serve.run)
 app.command()(check.check)
 app.command()(render.render)
+app.command()(explain.explain)
 app.command("operator")(operate.operate)
 app.command()(serve.proxy)

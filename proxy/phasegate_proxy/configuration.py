@@ -6,8 +6,9 @@ outside routes, so they outlast them.
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 
-from phasegate_core.snapshot import Host, Location, Snapshot, Update
+from phasegate_core.snapshot import Host, Location, Policy, Snapshot, Update
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.policies import CompiledPolicy
 from phasegate_proxy.request import refusal
@@ -25,13 +26,19 @@ _PipelineKey = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 class Configuration:
-    def __init__(self, services: Services, backends: Backends) -> None:
+    def __init__(
+        self,
+        services: Services,
+        backends: Backends,
+        compile_policy: Callable[[str, Policy, Services], CompiledPolicy] = CompiledPolicy,
+    ) -> None:
         self.snapshot = Snapshot()
         self.backends = backends
         self.tallies = Tallies()
         self.special_hosts: set[str] = set()
         """Those whose TLS handshake differs, so that the name must be known before it starts."""
         self._services = services
+        self._compile = compile_policy
         self._policies: dict[str, CompiledPolicy] = {}
         self._pipelines: dict[_PipelineKey, Pipeline] = {}
         self._hosts_using: defaultdict[str, set[str]] = defaultdict(set)
@@ -49,7 +56,7 @@ class Configuration:
             self._policies.pop(key, None)
             if policy:
                 try:
-                    self._policies[key] = CompiledPolicy(key, policy, self._services)
+                    self._policies[key] = self._compile(key, policy, self._services)
                 except Exception as error:
                     logger.error("policy %s cannot run, so its locations close: %r", key, error)
         for name in stale:

@@ -58,9 +58,14 @@ class CompiledPolicy:
             else:
                 self.stages[entry.phase].append(self._stage(step, context))
 
+    def _build(self, step: Step, context: StepContext) -> Action:
+        """`explain` wraps this and `_stage`, to see a step from both sides of its conditions."""
+        action: Action = module_of(step.kind).build(step.settings, context)
+        return action
+
     def _stage(self, step: Step, context: StepContext) -> Stage:
         module = module_of(step.kind)
-        action: Action = module.build(step.settings, context)
+        action = self._build(step, context)
         if not sees_response(context.phase) and hasattr(module, "owned_headers"):
             self.owned_headers.update(map(str.encode, module.owned_headers(step.settings)))
         if step.when:
@@ -77,7 +82,7 @@ class CompiledPolicy:
         if step.kind == "proxy":
             parts = plan_parts(step.settings, namespace, context.secrets)
             return Content(self.platform, conditions, parts=parts)
-        answer = Stage(context.id, module_of(step.kind).build(step.settings, context))
+        answer = Stage(context.id, self._build(step, context))
         return Content(self.platform, conditions, answer)
 
 

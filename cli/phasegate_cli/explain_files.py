@@ -1,0 +1,66 @@
+"""Explains a request against manifests."""
+
+import asyncio
+from collections.abc import Mapping
+from pathlib import Path
+
+import typer
+
+from phasegate_cli.check import load, show
+from phasegate_cli.options import parsed
+from phasegate_core import snapshot
+from phasegate_core.explanation import Explain, Explanation, Problem
+from phasegate_operator.files import parse_backends
+from phasegate_operator.render import Manifest, ObjectKey
+from phasegate_proxy.explain import explain
+
+_SOME_POD = ("pod", 0)
+
+
+def explain_files(
+    question: Explain,
+    paths: list[Path],
+    backends: list[str],
+    ingress_class: str | None,
+    namespace: str,
+) -> Explanation:
+    addresses = parsed("backend", parse_backends, backends)
+    library, loaded = load(paths, ingress_class, namespace, backends=addresses)
+    if loaded.unreadable:
+        show(loaded.unreadable, to_stderr=True)
+        raise typer.Exit(1)
+    configuration = snapshot.Snapshot()
+    configuration.apply(loaded.update)
+    awaited = _services_awaiting_pods(library.objects)
+    assumed = {
+        key
+        for key, backend in configuration.backends.items()
+        if not backend.endpoints and key.rpartition(":")[0] in awaited
+    }
+    configuration.backends |= dict.fromkeys(assumed, snapshot.Backend(endpoints=(_SOME_POD,)))
+
+    explanation = asyncio.run(explain(question, configuration))
+    if (upstream := explanation.upstream) and upstream.service in assumed:
+        upstream.endpoints = []
+        explanation.assumptions.append(f"Service {upstream.service} is taken to have a ready pod.")
+    explanation.keep_relevant(
+        Problem(
+            object=finding.object,
+            severity=finding.severity,
+            message=": ".join(filter(None, (finding.field, finding.message))),
+        )
+        for finding in loaded.findings
+    )
+    return explanation
+
+
+def _services_awaiting_pods(objects: Mapping[ObjectKey, Manifest]) -> set[str]:
+    """Those whose EndpointSlices a cluster would make, so that manifests seldom hold them."""
+    selecting, sliced = set(), set()
+    for key, manifest in objects.items():
+        match key.kind, manifest:
+            case "Service", {"spec": {"selector": selector}} if selector:
+                selecting.add(key.id)
+            case "EndpointSlice", {"metadata": {"labels": {"kubernetes.io/service-name": name}}}:
+                sliced.add(f"{key.namespace}/{name}")
+    return selecting - sliced

@@ -1,0 +1,1 @@
+"""Explain, logs, metrics, traces and the live commands, across real processes."""

@@ -1,0 +1,216 @@
+"""Sends one request through a private gateway, and reports on it."""
+
+import asyncio
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from statistics import mode
+
+from msgspec.structs import replace
+
+from phasegate_core.explanation import Explain, Explanation, Headers, StepReport, UpstreamRequest
+from phasegate_core.paths import read_path
+from phasegate_core.snapshot import Snapshot, Update
+from phasegate_proxy import fields, limiter
+from phasegate_proxy.configuration import Configuration
+from phasegate_proxy.exchange import Exchange
+from phasegate_proxy.explain import stand_ins
+from phasegate_proxy.explain.rules import Rules
+from phasegate_proxy.explain.witness import Witness
+from phasegate_proxy.forwarded import Network, make_peer, read_host
+from phasegate_proxy.gateway import Gateway
+from phasegate_proxy.pipeline import Pipeline
+from phasegate_proxy.redaction import scrubber
+from phasegate_proxy.request import Request
+from phasegate_proxy.upstream.backends import Backend, Endpoint
+from phasegate_proxy.upstream.interfaces import Sink
+from phasegate_proxy.upstream.relay import Relay
+from phasegate_proxy.wire.heads import MalformedError, read_request
+
+_MOST_BODY_BYTES = 500
+_DRAWS = 101
+_hosts = fields.finder(b"host")
+
+
+async def explain(
+    question: Explain, snapshot: Snapshot, trusted_proxies: Sequence[Network] = ()
+) -> Explanation:
+    with limiter.prepare(None, 1) as settings:
+        scratch = limiter.Limiter(settings, 0)
+        try:
+            return await _Rehearsal(question, snapshot, trusted_proxies, scratch).run()
+        finally:
+            await scratch.close()
+
+
+class _Gateway(Gateway):
+    relayed: Relay | None = None
+
+    def relay(self, sink: Sink, request: Request, pipeline: Pipeline) -> Relay | None:
+        """Where a split leaves the backend to chance, the likeliest wins, and does so each time."""
+        plan, own = pipeline.plan(request), request.route.backend if request.route else None
+
+        def drawn(seed: int) -> Backend | None:
+            random.seed(seed)
+            return plan.divide(request, own, self.configuration.backends)
+
+        state = random.getstate()
+        try:
+            if plan.split:
+                drawn(0)  # making the backends uses chance too
+                outcomes = [drawn(seed) for seed in range(_DRAWS)]
+                random.seed(outcomes.index(mode(outcomes)))
+            relay = super().relay(sink, request, pipeline)
+        finally:
+            random.setstate(state)
+        self.relayed = self.relayed or relay
+        return relay
+
+
+class _Rehearsal:
+    def __init__(
+        self,
+        question: Explain,
+        snapshot: Snapshot,
+        trusted_proxies: Sequence[Network],
+        scratch: limiter.Limiter,
+    ) -> None:
+        self._question, self._snapshot = question, snapshot
+        name, readings = "", []
+        with suppress(ValueError, IndexError):  # the gateway will say what is wrong
+            name, _ = read_host(_hosts(question.headers)[0].rstrip(), question.scheme)
+            path = read_path(question.target.partition(b"?")[0])
+            readings = [path.text, *path.other_readings]
+        self._rules = Rules(snapshot.hosts, name)
+        # A host may have thousands of policies, and a live worker has traffic to serve.
+        keys = {key for reading in readings for key in self._rules.location(reading).policies}
+        policies = {key: snapshot.policies.get(key) for key in keys}
+        secrets = [
+            value for each in filter(None, policies.values()) for value in each.secrets.values()
+        ]
+        self._show = scrubber(question.headers, question.target, secrets)
+        self._witness = Witness(question, self._show)
+        self._backends = stand_ins.SilentBackends(snapshot.backends, question.backend_status)
+        configuration = Configuration(
+            stand_ins.services(scratch), self._backends, self._witness.compile
+        )
+        configuration.apply(Update(hosts=dict(self._rules.hosts), policies=policies))
+        self._finished = asyncio.Event()
+        self._gateway = _Gateway(configuration, trusted_proxies, lambda _: self._finished.set())
+        self._client = stand_ins.Client()
+
+    async def run(self) -> Explanation:
+        question, client, show = self._question, self._client, self._show
+        host = show(b", ".join(_hosts(question.headers)))
+        asked = f"{question.method} {question.scheme}://{host}{show(question.target)}"
+        if question.scheme == "https" and (backend := self._rules.tls_host.passthrough):
+            note = f"The TLS connection goes unread to Service {backend}, so no step runs."
+            status = question.backend_status
+            return Explanation(
+                request=asked, status=status, answered_by="backend", assumptions=[note]
+            )
+        exchange = self._open()
+        try:
+            exchange.start()
+            await self._finished.wait()
+        finally:
+            exchange.on_client_gone()
+        request = exchange.request
+        steps = list(self._steps(request))
+        upstream = self._upstream()
+        is_decided = any(step.verdict in ("refused", "answered", "failed") for step in steps)
+        explanation = Explanation(
+            request=asked,
+            status=client.status,
+            answered_by="step" if is_decided else "backend" if upstream else "gateway",
+            refused_by=request.refused_by,
+            certain=not any(s.verdict == "notEvaluated" and s.phase != "log" for s in steps),
+            steps=steps,
+            upstream=upstream,
+            response_headers=self._pairs(client.headers),
+            response_body=show(client.body)[:_MOST_BODY_BYTES],
+            assumptions=list(self._assumptions(request, steps)),
+        )
+        if request.method:
+            explanation.location = self._rules.winner(request.original_path.text)
+            explanation.lost, explanation.unlisted_rules = self._rules.losers(
+                request.original_path.text
+            )
+        return explanation
+
+    def _open(self) -> Exchange:
+        question, client, gateway = self._question, self._client, self._gateway
+        peer = make_peer(question.client, question.scheme, gateway.trusted_proxies)
+        if question.scheme == "https" and (authority := self._rules.tls_host.client_authority):
+            peer = replace(peer, authority=authority)
+        try:
+            method = question.method.encode()
+            head = read_request(method, question.target, "HTTP/1.1", question.headers)
+            has_body = head.length or head.options.chunked
+            body = client.upload(head.length, question.body) if has_body else None
+            return gateway.open(client, peer, head, body)
+        except MalformedError as error:
+            return gateway.refuse(client, peer, "HTTP/1.1", error)
+
+    def _steps(self, request: Request) -> Iterator[StepReport]:
+        assert request.route
+        pipeline, reports = request.route.pipeline, self._witness.reports
+        relayed = self._gateway.relayed is not None
+        early = [reports[stage.name] for stage in pipeline.request_stages if stage.name in reports]
+        yield from (report for report in early if report.phase != "content")
+        content = [
+            (key, entry)
+            for key in request.route.location.content
+            if key in self._snapshot.policies
+            for entry in self._snapshot.policies[key].steps
+            if entry.phase == "content" and entry.id in reports
+        ]
+        was_reached = relayed or any(reports[e.id].verdict != "notReached" for _, e in content)
+        for key, entry in content:
+            report = reports[entry.id]
+            if was_reached and report.verdict == "notReached":
+                conditions = filter(
+                    None, (self._snapshot.policies[key].when, entry.spec.get("when"))
+                )
+                if not self._witness.applies(key, request):
+                    report.verdict = "skipped"
+                    report.reason = f"`when` is not true: {' && '.join(conditions)}"
+                elif relayed and report.kind == "proxy":
+                    report.verdict = "passed"
+                else:
+                    report.verdict, report.reason = "skipped", "another content step comes first"
+            yield report
+        late = (*pipeline.response_stages, *pipeline.log_stages)
+        yield from (reports[stage.name] for stage in late if stage.name in reports)
+
+    def _upstream(self) -> UpstreamRequest | None:
+        relay = self._gateway.relayed
+        if not (relay and (sent := self._backends.sent.get(relay))):
+            return None
+        addresses = self._snapshot.backends[relay.backend.key].endpoints
+        return UpstreamRequest(
+            service=relay.backend.key,
+            endpoints=[Endpoint(*address).label for address in addresses],
+            method=sent.method.decode(),
+            target=self._show(sent.target),
+            headers=self._pairs(sent.headers),
+        )
+
+    def _assumptions(self, request: Request, steps: list[StepReport]) -> Iterator[str]:
+        relay = self._gateway.relayed
+        if relay in self._backends.sent:
+            yield f"The backend is taken to answer {self._question.backend_status}."
+        elif relay and not relay.backend.members.endpoints:
+            is_known = relay.backend.key in self._snapshot.backends
+            lack = "has no ready endpoint" if is_known else "was not found"
+            yield f"Service {relay.backend.key} {lack}."
+        for share in relay.plan.split if relay else ():
+            if 0 < share.percent < 100 and (not share.when or share.when(request)):
+                yield f"By chance, {share.percent:g}% of such requests go to {share.backend}."
+        if any(step.verdict == "notEvaluated" for step in steps):
+            yield "Steps that were not evaluated are taken to pass."
+        if request.route and request.route.host.client_authority:
+            yield "The client is taken to show no certificate."
+
+    def _pairs(self, block: bytes) -> Headers:
+        return [(name.decode(), self._show(value)) for name, value in fields.split(block)]

@@ -1,0 +1,155 @@
+"""Notes what each step does to a request."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from inspect import isawaitable
+from typing import Any
+
+from msgspec import json, structs
+
+from phasegate_core import snapshot
+from phasegate_core.explanation import Change, Explain, StepReport
+from phasegate_core.patterns import GaveUpError
+from phasegate_core.spec.policy import Step
+from phasegate_proxy import fields
+from phasegate_proxy.explain.stand_ins import NotEvaluated
+from phasegate_proxy.outbound import NotCalled
+from phasegate_proxy.policies import CompiledPolicy, Stage
+from phasegate_proxy.request import Reply, Request
+from phasegate_proxy.steps.context import Action, Services, StepContext
+
+Show = Callable[[bytes], str]
+
+
+class Witness:
+    def __init__(self, question: Explain, show: Show) -> None:
+        self.question = question
+        self.show = show
+        self.reports: dict[str, StepReport] = {}
+        self._policies: dict[str, CompiledPolicy] = {}
+
+    def compile(self, key: str, policy: snapshot.Policy, services: Services) -> CompiledPolicy:
+        self._policies[key] = _WitnessedPolicy(key, policy, services, self)
+        return self._policies[key]
+
+    def applies(self, key: str, request: Request) -> bool:
+        """Whether the conditions of a policy's content step hold."""
+        content = self._policies[key].content
+        return content is not None and all(holds(request) for holds in content.conditions)
+
+    def state(self, request: Request) -> dict[str, str]:
+        response_headers = request.response_headers or request.added_response_headers
+        state = {
+            "method": request.method,
+            "path": request.path.raw,
+            "query": request.query,
+            **_headers("header", request.headers),
+            **_values("claims", request.claims),
+            **_values("vars", request.vars),
+            "status": b"%d" % request.status,
+            **_headers("response header", response_headers),
+            **_values("fields", request.log_fields or {}),
+        }
+        return {subject: self.show(value) for subject, value in state.items() if value}
+
+
+class _WitnessedPolicy(CompiledPolicy):
+    def __init__(
+        self, key: str, policy: snapshot.Policy, services: Services, witness: Witness
+    ) -> None:
+        self._key, self._policy, self._witness = key, policy, witness
+        super().__init__(key, policy, services)
+        for entry in policy.steps:
+            if "proxy" in entry.spec:
+                witness.reports[entry.id] = self._report(entry, "proxy")
+
+    def _report(self, entry: snapshot.Step, kind: str) -> StepReport:
+        return StepReport(
+            id=entry.id,
+            phase=entry.phase,
+            kind=kind,
+            name=entry.spec.get("name"),
+            source=self._key,
+            settings=entry.spec[kind],
+        )
+
+    def _build(self, step: Step, context: StepContext) -> Action:
+        """Inside the step's conditions, so it is called only if they hold."""
+        entry = next(entry for entry in self._policy.steps if entry.id == context.id)
+        witness = self._witness
+        report = witness.reports[context.id] = self._report(entry, step.kind)
+        try:
+            action = super()._build(step, context)
+        except NotEvaluated:
+            action = _not_evaluated
+
+        async def run(request: Request) -> Reply | None:
+            before = witness.state(request)
+            report.verdict, report.reason = "failed", "it raised an error; see the proxy's log"
+            try:
+                outcome = action(request)
+                reply = await outcome if isawaitable(outcome) else outcome
+            except GaveUpError as error:
+                report.verdict, report.reason = "refused", str(error)
+                raise
+            except (NotEvaluated, NotCalled) as need:
+                reply = None
+                if step.is_guard and witness.question.claims is not None:
+                    request.claims = witness.question.claims
+                url = witness.show(str(need).partition("?")[0].encode())
+                report.verdict = "notEvaluated"
+                report.reason = f"it would call {url}" if url else "it could have side effects"
+            report.changes = list(_changes(before, witness.state(request)))
+            if reply:
+                _note_reply(report, reply, step.is_guard)
+            elif report.verdict == "failed":
+                changed = report.changes and not step.is_guard
+                report.verdict, report.reason = "changed" if changed else "passed", ""
+            return reply
+
+        return run
+
+    def _stage(self, step: Step, context: StepContext) -> Stage:
+        """Outside the step's conditions."""
+        stage = super()._stage(step, context)
+        report = self._witness.reports[context.id]
+
+        def run(request: Request) -> Reply | Awaitable[Reply | None] | None:
+            outcome = stage.action(request)
+            if isinstance(outcome, Reply):
+                _note_reply(report, outcome, True)
+            elif outcome is None:
+                is_gated = request.gates.get(self._key) is False
+                whose, test = ("the policy's ", self._policy.when) if is_gated else ("", step.when)
+                report.verdict, report.reason = "skipped", f"{whose}`when` is not true: {test}"
+            return outcome
+
+        return structs.replace(stage, action=run)
+
+
+def _not_evaluated(request: Request) -> None:
+    raise NotEvaluated
+
+
+def _note_reply(report: StepReport, reply: Reply, is_guard: bool) -> None:
+    refuses = is_guard or (reply.status >= 400 and report.phase != "content")
+    report.verdict = "refused" if refuses else "answered"
+    text = reply.body[:200].decode(errors="replace").partition("\n")[0]
+    report.reason = text if text.startswith(str(reply.status)) else str(reply.status)
+
+
+def _headers(title: str, block: bytes) -> dict[str, bytes]:
+    joined: dict[str, bytes] = {}
+    for name, value in fields.pairs(block):
+        subject = f"{title} {name.decode()}"
+        joined[subject] = joined[subject] + b", " + value if subject in joined else value
+    return joined
+
+
+def _values(title: str, values: Mapping[str, Any]) -> dict[str, bytes]:
+    return {f"{title}.{name}": json.encode(value, enc_hook=str) for name, value in values.items()}
+
+
+def _changes(before: dict[str, str], after: dict[str, str]) -> Iterator[Change]:
+    for subject in before | after:
+        if before.get(subject) != after.get(subject):
+            yield Change(subject=subject, before=before.get(subject), after=after.get(subject))
