@@ -27,16 +27,16 @@ async def play(names: list[str]) -> None:
         for name in names:
             case = CASES[name]()
             settings = stack.enter_context(limiter.prepare(None, 1))
-            proxy = Loopback(case.objects, settings, records=case.records)
-            status = await proxy.exchange(case.requests, 4 * REQUESTS)
+            proxy = Loopback(case, settings)
+            status = await proxy.exchange(4 * REQUESTS)
             assert status == case.status, f"{name} was answered with {status}"
-            ready.append((proxy, case))
+            ready.append(proxy)
         gc.freeze()
         switch_on = ["callgrind_control", "--instr=on", str(os.getpid())]
         subprocess.run(switch_on, check=True, capture_output=True)  # noqa: ASYNC221
-        for proxy, case in ready:
+        for proxy in ready:
             _MARKER()
-            await proxy.exchange(case.requests, REQUESTS)
+            await proxy.exchange(REQUESTS)
         _MARKER()
 
 

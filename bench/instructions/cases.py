@@ -15,11 +15,19 @@ def request(*more: str, target: str = TARGET, user: int = 0, headers=HEADERS) ->
     return head(f"GET {target} HTTP/1.1", f"Host: {manifests.HOST}", *lines, token, *more)
 
 
+def answer(*more: str) -> bytes:
+    """The backend's answer in the plain workload, with more header lines."""
+    lines = ("Server: nginx/1.22.1", "Date: Mon, 04 Jan 2027 12:00:00 GMT")
+    framing = ("Content-Type: text/plain", "Content-Length: 1024", "Connection: keep-alive")
+    return head("HTTP/1.1 200 OK", *lines, *framing, *more) + b"x" * 1024
+
+
 @dataclass(frozen=True)
 class Case:
     objects: manifests.Manifests = ()
     requests: Sequence[bytes] = field(default_factory=lambda: [request()])
     status: int = 200
+    answers: Sequence[bytes] = field(default_factory=lambda: [answer()])
     records: bool = True
     """Whether requests reach the metrics and the access log."""
 
@@ -36,6 +44,14 @@ def _gateway(allowance: int, status: int) -> Case:
     return Case([_keys(), policy], [request(user=user) for user in range(100)], status)
 
 
+def _varied() -> Case:
+    numbers = range(10_000)
+    return Case(
+        requests=[request(f"X-Trace: {n}", target=f"/v1/items/{n}?x=1") for n in numbers],
+        answers=[answer(f'ETag: "{n}"') for n in numbers],
+    )
+
+
 def _keys() -> manifests.Manifest:
     return manifests.secret("keys", {"public.pem": identities(100).public_pem})
 
@@ -45,6 +61,7 @@ _JWT = {"jwt": {"secretRef": {"name": "keys", "key": "public.pem"}}}
 
 CASES: dict[str, Callable[[], Case]] = {
     "plain": Case,
+    "varied": _varied,
     "unrecorded": lambda: Case(records=False),
     "browser": lambda: Case(requests=[request(headers=BROWSER_HEADERS)]),
     "gateway": lambda: _gateway(100_000_000, 200),

@@ -12,6 +12,7 @@ from phasegate_proxy.configuration import Configuration
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.exchange import Downstream, Exchange
 from phasegate_proxy.forwarded import Network, Peer, read_host
+from phasegate_proxy.memo import Memo
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.router import Route
@@ -47,10 +48,9 @@ class Gateway:
         """An exchange that is ready to start. Raises `MalformedError`."""
         if head.target[0] != 0x2F or head.host is None:
             _to_origin_form(head)
-        raw, mark, query = head.target.partition(b"?")
         host, client, scheme = head.host or b"", peer.address, peer.scheme
         try:
-            path = read_path(raw)
+            path, query = _targets[head.target]
             name, asked_for = read_host(host, scheme)
         except (BadPathError, ValueError) as error:
             raise MalformedError(str(error)) from None
@@ -70,8 +70,8 @@ class Gateway:
             name,
             path,
             path,
-            mark + query,
-            b"%b%b%b\r\nX-Request-ID: %b" % (headers, origin, asked_for, request_id),
+            query,
+            b"".join((headers, origin, asked_for, b"\r\nX-Request-ID: ", request_id)),
             head.headers,
             client,
             scheme,
@@ -128,6 +128,12 @@ class Gateway:
             or (other.host.client_authority and other.host is not route.host)
             for other in others
         )
+
+
+@Memo
+def _targets(target: bytes) -> tuple[Path, bytes]:
+    path, mark, query = target.partition(b"?")
+    return read_path(path), mark + query
 
 
 def _to_origin_form(head: RequestHead) -> None:

@@ -5,7 +5,11 @@ import socket
 from contextlib import suppress
 from time import monotonic
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from phasegate_proxy.deadlines import Watch
+from phasegate_proxy.memo import Memo
 from phasegate_proxy.upstream.interfaces import Attempt, Loss
 from phasegate_proxy.upstream.pool import IDLE_TIMEOUT, Pool, Trust
 from phasegate_proxy.wire.connection import Connection
@@ -17,7 +21,13 @@ from phasegate_proxy.wire.framing import (
     chunk,
     last_chunk,
 )
-from phasegate_proxy.wire.heads import MAX_HEAD_BYTES, MalformedError, Options, read_response
+from phasegate_proxy.wire.heads import (
+    MAX_HEAD_BYTES,
+    MalformedError,
+    Options,
+    date_line,
+    read_response_fields,
+)
 
 MAX_IDLE_CONNECTIONS = 512
 # Common servers close an idle connection after two seconds, and a request sent at that moment is
@@ -26,10 +36,46 @@ SURELY_OPEN_SECONDS = 1.0
 
 _head_end = re.compile(rb"\n\r?\n").search
 _status_line = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d) ?([^\0-\x08\n-\x1f\x7f]*)(?=\r\n|\Z)").match
+_SPENT = SizedReader(0)
 _REPAIRS = [
     (re.compile(rb"\r?\n[ \t]+"), b" "),
     (re.compile(rb"\r?\n([^: \t\n]*)[ \t]*"), rb"\r\n\1"),
 ]
+
+
+class _Head(Struct, frozen=True, gc=False):
+    status: int
+    reason: bytes
+    headers: bytes
+    length: int | None
+    options: Options
+    is_dated: bool
+    keep_alive: bool
+
+
+def _parse(text: bytes) -> _Head:
+    if not (line := _status_line(text)):
+        raise MalformedError("it is not HTTP/1")
+    minor, status, reason = line.groups()
+    headers, length, options, is_dated = read_response_fields(text[line.end() :])
+    keep_alive = not options.close and (minor == b"1" or options.keep_alive)
+    return _Head(int(status), reason, headers, length, options, is_dated, keep_alive)
+
+
+@Memo
+def _heads(text: bytes) -> _Head | None:
+    try:
+        return _parse(text) if len(text) <= MAX_HEAD_BYTES - 4 else None
+    except MalformedError:
+        return None
+
+
+def _repaired(text: bytes) -> _Head:
+    """Mend what RFC 9112 lets a proxy mend: folded lines, bare LFs, blanks before a colon."""
+    text = text.removesuffix(b"\r")
+    for fault, replacement in _REPAIRS:
+        text = fault.sub(replacement, text)
+    return replace(_parse(text), keep_alive=False)
 
 
 class Http1Upstream(Connection):
@@ -66,7 +112,7 @@ class Http1Upstream(Connection):
             data = chunk(data) + last_chunk() if ended else chunk(data)
         elif upgrade:
             headers += b"\r\nConnection: Upgrade\r\nUpgrade: " + upgrade
-        self.write(b"%b %b HTTP/1.1%b\r\n\r\n%b" % (method, target, headers, data))
+        self.write_soon(b"".join((method, b" ", target, b" HTTP/1.1", headers, b"\r\n\r\n", data)))
 
     def send_data(self, data: bytes) -> None:
         # A backend may refuse an upload and close. The next write then fails and closes the
@@ -144,61 +190,51 @@ class Http1Upstream(Connection):
     def _read_head(self, attempt: Attempt, data: bytes) -> None:
         if self._partial_head:
             data, self._partial_head = self._partial_head + data, b""
-        while end := _head_end(data, 0, MAX_HEAD_BYTES):
-            head, data = data[: end.start()].removesuffix(b"\r"), data[end.end() :]
-            try:
-                status, reason, headers, length, options = self._parse(head)
-            except MalformedError:
-                status, reason, headers, length, options = self._parse(_repaired(head))
-                self._keep_alive = False
-            if status >= 200 or status == 101:
-                self._begin_body(attempt, status, reason, headers, length, options, data)
+        while True:
+            text, is_whole, rest = data.partition(b"\r\n\r\n")
+            if not (is_whole and (head := _heads[text])):
+                if not (end := _head_end(data, 0, MAX_HEAD_BYTES)):
+                    break
+                head, rest = _repaired(data[: end.start()]), data[end.end() :]
+            if head.status >= 200 or head.status == 101:
+                self._begin_body(attempt, head, rest)
                 return
-            attempt.on_interim(status, headers)
+            attempt.on_interim(head.status, head.headers)
+            data = rest
         if len(data) >= MAX_HEAD_BYTES:
             raise MalformedError(f"its head is larger than {MAX_HEAD_BYTES} bytes")
         if not b"HTTP/1.".startswith(data[:7]):
             raise MalformedError("it is not HTTP/1")
         self._partial_head = data
 
-    def _parse(self, head: bytes) -> tuple[int, bytes, bytes, int | None, Options]:
-        if not (line := _status_line(head)):
-            raise MalformedError("it is not HTTP/1")
-        minor, status, reason = line.groups()
-        headers, length, options = read_response(head[line.end() :])
-        self._keep_alive = not options.close and (minor == b"1" or options.keep_alive)
-        return int(status), reason, headers, length, options
-
-    def _begin_body(
-        self,
-        attempt: Attempt,
-        status: int,
-        reason: bytes,
-        headers: bytes,
-        length: int | None,
-        options: Options,
-        data: bytes,
-    ) -> None:
-        reader: BodyReader
+    def _begin_body(self, attempt: Attempt, head: _Head, data: bytes) -> None:
+        status, length = head.status, head.length
+        headers = head.headers if head.is_dated else head.headers + date_line()
+        self._keep_alive = head.keep_alive
         if status == 101:
-            if not (self._upgrade and options.upgrade):
+            if not (self._upgrade and head.options.upgrade):
                 raise MalformedError("it switches protocol unasked")
-            headers += b"\r\nConnection: Upgrade\r\nUpgrade: " + options.upgrade
+            headers += b"\r\nConnection: Upgrade\r\nUpgrade: " + head.options.upgrade
             self._is_tunnel = True
-            reader, length = OpenReader(), None
+            length = None
         elif status == 304 or status == 204 or self._method == b"HEAD":
-            reader, length = SizedReader(0), 0
-        elif length is not None:
-            reader = SizedReader(length)
+            length = 0
+        reader: BodyReader
+        rest: bytes | None = b""
+        if length == len(data):
+            reader = _SPENT
         else:
-            reader = ChunkedReader() if options.chunked else OpenReader()
-        payload, rest = reader.read(data)
+            if length is not None:
+                reader = SizedReader(length)
+            else:
+                reader = ChunkedReader() if head.options.chunked and status != 101 else OpenReader()
+            data, rest = reader.read(data)
         if rest is not None and self._request_sent and not reader.trailers:
             self._release(rest)
-            attempt.on_response(status, reason, headers, length, payload, True)
+            attempt.on_response(status, head.reason, headers, length, data, True)
             return
         self._reader, self._status = reader, status
-        attempt.on_response(status, reason, headers, length, payload, False)
+        attempt.on_response(status, head.reason, headers, length, data, False)
         if rest is not None and self._attempt is attempt:
             self._end_response(attempt, rest)
 
@@ -222,18 +258,11 @@ class Http1Upstream(Connection):
             self.resume_reading()
         if rest or not self._request_sent:
             self.transport.abort()
-        elif self._keep_alive and not self.transport.get_write_buffer_size():
+        elif self._keep_alive and not self.has_unsent():
             self._is_reused = True
             self._pool.give_back(self)
         else:
             self._pool.close_soon(self)
-
-
-def _repaired(head: bytes) -> bytes:
-    """Mend what RFC 9112 lets a proxy mend: folded lines, bare LFs, blanks before a colon."""
-    for fault, replacement in _REPAIRS:
-        head = fault.sub(replacement, head)
-    return head
 
 
 class Http1Pool(Pool):
@@ -267,7 +296,7 @@ class Http1Pool(Pool):
         if not connection.transport.is_closing():
             self._closing_since[connection] = monotonic()
             self.watch.add(self)
-            connection.transport.close()
+            connection.close()
 
     def forget(self, connection: Http1Upstream) -> None:
         self._idle_since.pop(connection, None)

@@ -12,6 +12,7 @@ import httptools
 from msgspec import Struct
 
 from phasegate_proxy import fields, forwarded
+from phasegate_proxy.memo import Memo
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_TARGET_BYTES = 16 * 1024
@@ -76,6 +77,14 @@ class RequestHead(Struct, gc=False):
 def read_request(method: bytes, target: bytes, protocol: str, block: bytes) -> RequestHead:
     if len(target) > MAX_TARGET_BYTES:
         raise MalformedError(f"the target is longer than {MAX_TARGET_BYTES} bytes", 414)
+    headers, host, agent, length, is_forwarded, options = _request_fields[block]
+    return RequestHead(
+        method, target, protocol, headers, host, agent, length, is_forwarded, options
+    )
+
+
+@Memo
+def _request_fields(block: bytes) -> tuple[bytes, bytes | None, bytes, int | None, bool, Options]:
     if len(block) > 4 * MAX_HEADERS and block.count(b"\n") > MAX_HEADERS:
         raise MalformedError(f"there are more than {MAX_HEADERS} headers", 431)
     _check(block)
@@ -88,10 +97,7 @@ def read_request(method: bytes, target: bytes, protocol: str, block: bytes) -> R
         block, options = _take_options(block, is_request=True)
     elif keep_alive is not None:
         block, options = _strip_hop_by_hop(block), _KEEP_ALIVE
-    return RequestHead(
-        method,
-        target,
-        protocol,
+    return (
         block,
         host and host.rstrip(),
         agent or b"",
@@ -103,6 +109,12 @@ def read_request(method: bytes, target: bytes, protocol: str, block: bytes) -> R
 
 def read_response(block: bytes) -> tuple[bytes, int | None, Options]:
     """The block to pass on, the Content-Length, and the options."""
+    block, length, options, is_dated = read_response_fields(block)
+    return block if is_dated else block + date_line(), length, options
+
+
+def read_response_fields(block: bytes) -> tuple[bytes, int | None, Options, bool]:
+    """Like `read_response`, but says whether there is a Date instead of adding one."""
     _check(block)
     date, server, length, keep_alive, hop_by_hop = _scan_response(block).groups()  # type: ignore[union-attr]
     options = _NO_OPTIONS
@@ -110,11 +122,9 @@ def read_response(block: bytes) -> tuple[bytes, int | None, Options]:
         block, options = _take_options(block, is_request=False)
     elif keep_alive is not None:
         block, options = _strip_hop_by_hop(block), _KEEP_ALIVE
-    if date is None:
-        block += date_line()
     if server is None:
         block += SERVER
-    return block, None if length is None else _number(length), options
+    return block, None if length is None else _number(length), options, date is not None
 
 
 def read_trailers(block: bytes) -> bytes:

@@ -9,6 +9,7 @@ from time import monotonic
 from phasegate_proxy.body import RequestBody
 from phasegate_proxy.exchange import Exchange
 from phasegate_proxy.forwarded import Peer
+from phasegate_proxy.memo import Memo
 from phasegate_proxy.wire.clients import Clients
 from phasegate_proxy.wire.connection import Connection
 from phasegate_proxy.wire.framing import (
@@ -36,10 +37,17 @@ LINGER_SECONDS = 5.0
 HALF_CLOSE_SECONDS = 1.0
 DRAIN_IDLE_SECONDS = 1.0
 
+_STATUS_STARTS = [b"HTTP/1.1 %d " % status for status in range(1000)]
 _head_end = re.compile(rb"\r\n\r\n").search
-_request_line = re.compile(rb"(%b) (%b) HTTP/1\.([01])(?=\r\n)" % (METHOD, TARGET)).match
+_request_line = re.compile(rb"(%b) (%b) (HTTP/1\.[01])" % (METHOD, TARGET)).fullmatch
 _never_in_head = re.compile(rb"(?<!\r)\n|[\0-\x08\x0e-\x1f]").search
 _other_version = re.compile(rb"\S+ \S+ HTTP/\d\.\d\r").match
+
+
+@Memo
+def _request_lines(line: bytes) -> tuple[bytes, bytes, str] | None:
+    found = _request_line(line)
+    return (found[1], found[2], found[3].decode()) if found else None
 
 
 class Http1Server(Connection):
@@ -85,6 +93,7 @@ class Http1Server(Connection):
 
         The second kind gets its answers, unless they fall silent for `HALF_CLOSE_SECONDS`.
         """
+        self.write_now()
         if isinstance(self._reader, OpenReader) and self._body:
             self._body.end(b"")
         elif self._reader or self._is_closing or not (self._exchange or self._pending):
@@ -131,6 +140,7 @@ class Http1Server(Connection):
             self.deadline = min(self.deadline, monotonic() + DRAIN_IDLE_SECONDS)
 
     def drop(self) -> None:
+        self.write_now()
         self.transport.abort()
 
     # From the exchange
@@ -165,7 +175,7 @@ class Http1Server(Connection):
         elif self._is_old:
             headers += b"\r\nConnection: keep-alive"
         self._has_sent = True
-        self.write(b"HTTP/1.1 %d %b%b\r\n\r\n%b" % (status, reason, headers, data))
+        self.write_soon(b"".join((_STATUS_STARTS[status], reason, headers, b"\r\n\r\n", data)))
         if ended:
             self._finish()
 
@@ -226,20 +236,22 @@ class Http1Server(Connection):
             self.resume_reading()
 
     def _begin(self, data: bytes) -> None:
-        data = data.lstrip(b"\r\n")
-        if not (end := _head_end(data, 0, MAX_HEAD_BYTES)):
+        if data[0] in b"\r\n":
+            data = data.lstrip(b"\r\n")
+        text, is_whole, rest = data.partition(b"\r\n\r\n")
+        if not is_whole or len(text) > MAX_HEAD_BYTES - 4:
             self._pending += data
             self._await_head()
             return
-        if not (line := _request_line(data)):
+        line = text.partition(b"\r\n")[0]
+        if not (parts := _request_lines[line]):
             self._begin_other(data)
             return
-        method, target, minor = line.groups()
+        method, target, protocol = parts
         self._is_first = False
-        self._is_old = is_old = minor == b"0"
-        protocol = "HTTP/1.0" if is_old else "HTTP/1.1"
+        self._is_old = is_old = protocol == "HTTP/1.0"
         try:
-            head = read_request(method, target, protocol, data[line.end() : end.start()])
+            head = read_request(method, target, protocol, text[len(line) :])
             options = head.options
             body = self._expect_body(head) if head.length or options.chunked else None
             exchange = self._clients.gateway.open(self, self._peer, head, body)
@@ -251,8 +263,8 @@ class Http1Server(Connection):
             exchange.request.upgrade = options.upgrade
         self._exchange = exchange
         self.deadline = inf
-        if end.end() < len(data):
-            self.data_received(data[end.end() :])
+        if rest:
+            self.data_received(rest)
         exchange.start()
 
     def _begin_other(self, data: bytes) -> None:
@@ -346,7 +358,7 @@ class Http1Server(Connection):
     def _close(self) -> None:
         self._is_closing = True
         self.deadline = monotonic() + self._clients.limits.send_timeout
-        self.transport.close()
+        self.close()
 
     def _check_half_close(self) -> None:
         if self._has_sent or self._is_congested:
