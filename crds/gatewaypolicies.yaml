@@ -2097,6 +2097,17 @@ spec:
                   redirect:
                     description: Redirect HTTP to HTTPS. By default, for hosts in the Ingress's `tls`.
                     type: boolean
+                  redirectTo:
+                    description: Where that leads, as a template. By default the same URL.
+                    type: string
+                  redirectStatus:
+                    description: Its status. Default 308.
+                    type: integer
+                    enum:
+                    - 301
+                    - 302
+                    - 307
+                    - 308
                   clientCertificate:
                     description: Asks every client of the host for a certificate, and sets `client.cert` from it.
                     type: object

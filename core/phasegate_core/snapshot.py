@@ -36,6 +36,12 @@ class Policy(Entry, frozen=True, kw_only=True):
     """The values that its steps refer to, by `SecretKeyRef.id`."""
 
 
+class Redirection(Entry, frozen=True, kw_only=True):
+    to: str
+    """A template."""
+    status: int = 308
+
+
 class Location(Entry, frozen=True, kw_only=True):
     path: str
     """Decoded and normalised, like the request paths that it is compared with."""
@@ -54,6 +60,10 @@ class Location(Entry, frozen=True, kw_only=True):
     content: tuple[str, ...] = ()
     """Those of `policies` that have a content step, from the widest target to the narrowest."""
     https_redirect: bool = False
+    https_redirection: Redirection | None = None
+    """In place of 308 to the same host and target."""
+    redirect: Redirection | None = None
+    """The answer to every request, in place of any step before the response phase."""
     acme_challenge: bool = False
     """An HTTP-01 solver's location, which the host's client certificate check leaves open."""
     closed: str | None = None
@@ -97,6 +107,8 @@ class Host(Entry, frozen=True, kw_only=True):
     """The `backend_key` that receives this host's TLS connections unread."""
     grants: dict[str, str] = {}
     """The namespace that holds each shared prefix. A start or regex stays within its own."""
+    self_contained: bool = False
+    """A path that it lacks is not tried on a wider host."""
 
 
 ANY_HOST = "*"
@@ -119,6 +131,12 @@ class Backend(Entry, frozen=True, kw_only=True):
 
 def backend_key(namespace: str, service: str, port: int | str) -> str:
     return f"{namespace}/{service}:{port}"
+
+
+def service_of(key: str) -> tuple[str, str]:
+    """The Service's name and port in a `backend_key`, which may have a `/variant` at its end."""
+    name, _, port = key.partition("/")[2].partition(":")
+    return name, port.partition("/")[0]
 
 
 class Certificate(Entry, frozen=True, kw_only=True):

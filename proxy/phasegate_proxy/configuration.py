@@ -79,7 +79,7 @@ class Configuration:
             self.backends.get(location.backend) if location.backend else None,
             self.tallies.get(name, location.source),
             _CLOSED if broken else None,
-            bool(broken or demanding),
+            bool(broken or demanding or location.redirect),
         )
 
     def _pipeline(self, location: Location) -> Pipeline:

@@ -14,6 +14,7 @@ from phasegate_proxy.exchange import Downstream, Exchange
 from phasegate_proxy.forwarded import Network, Peer, read_host
 from phasegate_proxy.memo import Memo
 from phasegate_proxy.pipeline import Pipeline
+from phasegate_proxy.redirections import redirect
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.router import Route
 from phasegate_proxy.upstream.interfaces import Sink
@@ -154,6 +155,8 @@ def _to_origin_form(head: RequestHead) -> None:
 
 def _check_conditions(route: Route, request: Request, peer: Peer, host: bytes) -> Reply | None:
     if route.location.https_redirect and request.scheme != "https":
+        if route.location.https_redirection:
+            return redirect(route.location.https_redirection, request)
         name = host.partition(b"]")[0] + b"]" if b"]" in host else host.partition(b":")[0]
         location = b"https://%b%b%b" % (name, request.path.raw, request.query)
         return Reply(308, fields.line(b"Location", location))
@@ -174,4 +177,4 @@ def _check_conditions(route: Route, request: Request, peer: Peer, host: bytes) -
                 "a client certificate is required",
                 fields.line(b"Location", elsewhere.encode()) if elsewhere else b"",
             )
-    return None
+    return redirect(route.location.redirect, request) if route.location.redirect else None

@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl
 from msgspec import Struct
 
 from phasegate_core.paths import Path
+from phasegate_core.snapshot import service_of
 from phasegate_proxy import fields
 from phasegate_proxy.body import RequestBody
 
@@ -18,6 +19,7 @@ PLAIN_TEXT = b"\r\nContent-Type: text/plain; charset=utf-8"
 REASONS = {status.value: status.phrase for status in HTTPStatus}
 
 _NOTHING: Mapping[str, Any] = {}
+_host_headers = fields.finder(b"host")
 _cookie_headers = fields.finder(b"cookie")
 
 
@@ -112,6 +114,34 @@ class Request(Struct, eq=False):
         return self.target.decode(errors="backslashreplace")
 
     @property
+    def query_text(self) -> str:
+        return self.query[1:].decode(errors="backslashreplace")
+
+    @property
+    def authority(self) -> str:
+        """The Host header as the client sent it."""
+        return b"".join(_host_headers(self.received_headers)).strip().decode("latin-1")
+
+    @property
+    def id_text(self) -> str:
+        return self.id.decode()
+
+    @property
+    def service_name(self) -> str:
+        return self._service()[0]
+
+    @property
+    def service_port(self) -> str:
+        return self._service()[1]
+
+    def _service(self) -> tuple[str, str]:
+        return service_of(self.route.location.backend or "" if self.route else "")
+
+    @property
+    def received_header_map(self) -> dict[str, str]:
+        return fields.as_map(self.received_headers)
+
+    @property
     def header_map(self) -> dict[str, str]:
         return fields.as_map(self.headers)
 
@@ -122,7 +152,7 @@ class Request(Struct, eq=False):
     @property
     def query_map(self) -> dict[str, str]:
         """The first value of each argument."""
-        text = self.query[1:].decode(errors="backslashreplace")
+        text = self.query_text
         return dict(reversed(parse_qsl(text, keep_blank_values=True, errors="backslashreplace")))
 
     @property

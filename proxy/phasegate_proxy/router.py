@@ -134,6 +134,8 @@ class Router:
         if (own := self._built.get(name)) and (route := own.find(path)):
             return route
         keys = self.keys_for(name)
+        if keys and self._hosts[keys[0]].self_contained:
+            del keys[1:]
         for key in keys:
             if route := self._paths(key).find(path):
                 return route

@@ -9,7 +9,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from msgspec import Meta
 
-from phasegate_core.spec.fields import DataRef, Name, SecretKeyRef, Secrets, Spec, doc
+from phasegate_core.spec.fields import DataRef, HeaderValue, Name, SecretKeyRef, Secrets, Spec, doc
 
 _PEM = serialization.Encoding.PEM
 _CRL = re.compile(rb"-----BEGIN X509 CRL-----[^-]+-----END X509 CRL-----")
@@ -106,6 +106,10 @@ class Tls(Spec, frozen=True, kw_only=True):
     redirect: Annotated[
         bool | None, doc("Redirect HTTP to HTTPS. By default, for hosts in the Ingress's `tls`.")
     ] = None
+    redirect_to: Annotated[
+        HeaderValue | None, doc("Where that leads, as a template. By default the same URL.")
+    ] = None
+    redirect_status: Annotated[Literal[301, 302, 307, 308], doc("Its status.")] = 308
     client_certificate: ClientCertificate | None = None
     versions: Versions = []
     ciphers: Ciphers = None

@@ -7,7 +7,9 @@ from urllib.parse import urlsplit
 from phasegate_core.spec.fields import HeaderValue, Phase, checked
 
 OWN_HOST = re.compile(r"https?://\{\{\s*request\.host\s*\}\}(?=[:/?]|$|\{\{)")
-_TARGET_AFTER_HOST = re.compile(r"\{\{\s*request\.(?:target|path|originalPath)\s*\}\}")
+_TARGET_AFTER_HOST = re.compile(
+    r"\{\{\s*request\.(?:target|path|originalPath)(?:\s*\|\s*raw)?\s*\}\}"
+)
 
 
 def check_url(url: str, _: Phase = "access") -> None:

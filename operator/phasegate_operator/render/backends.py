@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from ipaddress import ip_address
 from typing import Annotated, Literal
 
+import msgspec
 from msgspec import Meta, Struct
 
 from phasegate_core.snapshot import Backend
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Settings
 from phasegate_operator.render.links import Contributions, Links, store
 from phasegate_operator.render.objects import Metadata, Partial, invalid, read
-from phasegate_operator.render.routes import ServicePort
+from phasegate_operator.render.routes import FIRST_PORT, ServicePort
 
 _HTTP2 = frozenset(("kubernetes.io/h2c", "h2c", "http2", "grpc", "h2", "grpcs"))
 _TLS = frozenset(("https", "kubernetes.io/wss", "wss", "h2", "grpcs"))
@@ -26,6 +27,7 @@ class _Port(Partial, frozen=True, kw_only=True):
 class _Service(Partial, frozen=True, kw_only=True):
     type: str = ""
     external_name: str = ""
+    cluster_ip: str = msgspec.field(default="", name="clusterIP")
     ip_families: list[str] = []
     ports: list[_Port] = []
 
@@ -105,7 +107,9 @@ class Backends:
         key, overrides = wanted.service_key, self._settings.backends
         service = self._services.get(key)
         ports = (port for port in service.ports if port.protocol == "TCP") if service else ()
-        port = next((port for port in ports if wanted.port in (port.name, port.port)), None)
+        port = next(
+            (port for port in ports if wanted.port in (port.name, port.port, FIRST_PORT)), None
+        )
         server_name, named = f"{key.name}.{key.namespace}.svc", False
         if override := overrides.get(key.id) or overrides.get(key.name):
             endpoints = override
@@ -118,6 +122,8 @@ class Backends:
             endpoints = ((service.external_name, port.port if port else int(wanted.port)),)
         elif port is None:
             return f"{key} has no TCP port {wanted.port}"
+        elif wanted.cluster_ip and _is_address(service.cluster_ip):
+            endpoints = ((service.cluster_ip, port.port),)
         else:
             endpoints, named = self._endpoints(key, service, port.name)
         protocol = port.app_protocol.lower() if port else ""

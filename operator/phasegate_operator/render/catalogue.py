@@ -9,6 +9,7 @@ from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, St
 from phasegate_operator.render.links import Links, store
 from phasegate_operator.render.objects import Data, read_envelope
 from phasegate_operator.render.policies import Binding, Resolved, Revision
+from phasegate_operator.render.routes import DERIVED
 from phasegate_operator.render.targets import Hook
 
 _LAST_GOOD = Problem(
@@ -39,18 +40,19 @@ class Catalogue:
     def resolve(self, key: ObjectKey) -> list[ObjectKey]:
         """Settle what is in force. Returns the Secrets and ConfigMaps that this depends on."""
         resolved, wanted, good = None, [], None
+        kept = key.namespace == self._namespace and key.kind != DERIVED
         if key in self._revisions:
             revision, _ = self._revisions[key]
             resolved, wanted = revision.resolve(self._data), revision.wanted()
             if resolved.entry:
                 good = revision.as_data() if revision.platform else None
-            elif key.namespace == self._namespace and (good := self.last_good.get(key.name)):
+            elif kept and (good := self.last_good.get(key.name)):
                 earlier = Revision(key, good, [], self._namespace)
                 wanted += earlier.wanted()
                 standby = earlier.resolve(self._data)
                 notice = (_LAST_GOOD,) if standby.entry else ()
                 resolved = replace(standby, problems=resolved.problems + notice)
-        if key.namespace == self._namespace and self.last_good.get(key.name) != good:
+        if kept and self.last_good.get(key.name) != good:
             self.last_good = dict(self.last_good)
             store(self.last_good, key.name, good)
         binding = resolved.binding if resolved else None

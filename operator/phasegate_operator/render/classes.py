@@ -3,6 +3,9 @@
 from phasegate_operator.render.interface import DEFAULT_CLASS, Settings
 from phasegate_operator.render.objects import IngressClass
 
+_NGINX_CLASS = "nginx"
+_NGINX_CONTROLLER = "k8s.io/"
+
 
 class Classes:
     def __init__(self, settings: Settings) -> None:
@@ -11,9 +14,17 @@ class Classes:
 
     def serves(self, name: str) -> bool:
         settings = self._settings
+        if settings.nginx.compat and self._is_nginx(name):
+            return True
         if settings.cluster and name in self.known:
             return self.known[name].controller == settings.controller
         return settings.ingress_class in (None, name)
+
+    def _is_nginx(self, name: str) -> bool:
+        """Other classes of ingress-nginx may be private ones, so they are not taken unasked."""
+        known = self.known.get(name)
+        asked_for = name in (_NGINX_CLASS, self._settings.ingress_class)
+        return asked_for and (known is None or known.controller.startswith(_NGINX_CONTROLLER))
 
     def served_as(self, name: str | None) -> str | None:
         """The class of an Ingress that asks for `name`, if it is served."""

@@ -1,26 +1,41 @@
 """Makes one host out of the parts that route sets bring to it, and settles their conflicts."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from phasegate_core.patterns import location_pattern
 from phasegate_core.snapshot import ANY_HOST, Host, Location
 from phasegate_core.spec.policy import SharedHost
 from phasegate_operator.render.interface import ObjectKey, Problem
 from phasegate_operator.render.placement import Part, Placed
 from phasegate_operator.render.routes import normal_path
 
+_PATTERN_MARKS = re.compile(r"[*(\[|^]")
+_PATTERN_START = re.compile(r"[^\w/~-]")
+_OPEN_ENDED = ("start", "regex")
+
+_Slots = dict[tuple[str, str, bool], tuple[Part, Placed]]
+
 
 class Assembly:
     """The `host`, the namespace that holds the `claim` to it, and each source's `problems`."""
 
     def __init__(
-        self, name: str, parts: Iterable[Part], claim: str | None, share: SharedHost | None
+        self,
+        name: str,
+        parts: Iterable[Part],
+        claim: str | None,
+        share: SharedHost | None,
+        compat: bool,
     ) -> None:
         self._label = "the catch-all host" if name == ANY_HOST else name
         self.problems: dict[ObjectKey, list[Problem]] = {}
         # Oldest first, except that a last resort gives way to anything else.
-        ordered = sorted(parts, key=lambda part: (not part.claims, part.created, part.source))
+        ordered = sorted(parts, key=lambda part: part.source, reverse=compat)
+        ordered.sort(key=lambda part: (not part.claims, part.created))
+        self._compat = compat
         claimants = [part.source.namespace for part in ordered if part.claims]
         if share:
             self._owner = share.owner
@@ -34,8 +49,25 @@ class Assembly:
             for path, namespace in (share.paths.items() if share else ())
         }
         self._guests = set(self._grants.values())
-        served = [part for part in ordered if not part.waiting and self._admits(part)]
+        self._with_patterns: set[str] = set()
+        served = _without_needless_stand_ins(
+            [part for part in ordered if not part.waiting and self._admits(part)]
+        )
+        aliases = (part.alias_of for part in served if part.source.namespace == self._owner)
+        self.alias_of = next(filter(None, aliases), None)
         self.host = self._assemble(served) if served else None
+
+    def copy(self, original: Host | None) -> None:
+        """Become another name for all of `original`, so that none of its guards is left behind."""
+        if self.host and original and original.owner == self._owner:
+            self.host = replace(
+                original,
+                locations=(
+                    *filter(lambda at: at.acme_challenge, self.host.locations),
+                    *original.locations,
+                ),
+                certificate=self.host.certificate or original.certificate,
+            )
 
     def _report(self, part: Part, problem: Problem) -> None:
         if part.claims:
@@ -52,10 +84,20 @@ class Assembly:
         return False
 
     def _assemble(self, parts: list[Part]) -> Host:
+        canaries = [part for part in parts if part.canary]
+        parts = [part for part in parts if not part.canary]
         own = [part for part in parts if part.source.namespace == self._owner]
+        self._with_patterns = {
+            part.source.namespace
+            for part in parts
+            if any(placed.route.match == "regex" for placed in part.placed)
+        }
         asked = [part.platform_authority for part in parts] + [part.authority for part in own]
         authority = next(filter(None, asked), None)
-        winners = self._winners(parts)
+        slots = self._winners(parts)
+        self._attach(canaries, slots)
+        winners = self._under_host_wide(parts, list(slots.values()))
+        handshakes = [part.platform_handshake for part in parts] + [p.handshake for p in own]
         passing, refusal = self._passthrough(own, winners)
         offers = sorted((offer for part in own for offer in part.tls), key=lambda o: o.looseness)
         locations, fallback = [], None
@@ -71,7 +113,12 @@ class Assembly:
             if closed:
                 self._report(part, Problem("warning", "Closed", "", f"answers 503: {closed}"))
             redirect = bool(offers or passing) if placed.redirect is None else placed.redirect
-            location = replace(placed.location, closed=closed, https_redirect=redirect)
+            location = replace(
+                placed.location,
+                closed=closed,
+                https_redirect=redirect and not placed.location.redirect,
+                https_redirection=placed.location.https_redirection if redirect else None,
+            )
             if placed.fallback:
                 fallback = location
             else:
@@ -82,28 +129,116 @@ class Assembly:
             fallback=fallback,
             certificate=next((offer.secret.id for offer in offers if offer.secret), None),
             client_authority=authority,
+            handshake=next(filter(None, handshakes), None),
             passthrough=passing,
+            self_contained=self._compat and bool(locations),
+            grants=self._grants if any(at.match in _OPEN_ENDED for at in locations) else {},
         )
 
-    def _winners(self, parts: list[Part]) -> list[tuple[Part, Placed]]:
-        winners: dict[tuple[str, str, bool], tuple[Part, Placed]] = {}
+    def _winners(self, parts: list[Part]) -> _Slots:
+        winners: _Slots = {}
+        redirects = []
         for part in parts:
-            for placed in part.placed:
-                location = placed.location
-                holder = self._owner if placed.fallback else self._holder(location.path)
-                slot = location.path, location.match, placed.fallback
-                if holder != part.source.namespace:
+            for placed in (self._as_matched(part, each) for each in part.placed):
+                location, field, slot = placed.location, placed.route.field, _slot(placed)
+                holder = self._owner if placed.fallback else self._holder(_stem(location))
+                if location.redirect:
+                    redirects += [(part, placed)] if holder == part.source.namespace else []
+                elif holder != part.source.namespace:
                     message = f"namespace {holder} holds this part of {self._label}"
-                    self._report(part, Problem("error", "HostTaken", placed.field, message))
+                    self._report(part, Problem("error", "HostTaken", field, message))
                 elif slot not in winners:
                     winners[slot] = part, placed
-                elif replace(winners[slot][1].location, source=location.source) != location:
+                elif not _is_same(winners[slot][1], placed):
                     first, its = winners[slot]
                     message = f"{first.source} already serves this for {self._label}"
                     if first is part:
-                        message = f"repeats {its.field}, which takes precedence"
-                    self._report(part, Problem("error", "Conflict", placed.field, message))
-        return list(winners.values())
+                        message = f"repeats {its.route.field}, which takes precedence"
+                    self._report(part, Problem("error", "Conflict", field, message))
+        ruled = {placed.route.written for _, placed in winners.values()}
+        for part, placed in reversed(redirects):  # so that the oldest is the one that stays
+            taken = placed.route.path in ruled or part.source.namespace in self._with_patterns
+            if not (placed.route.yields and taken):
+                winners[_slot(placed)] = part, placed
+        return winners
+
+    def _under_host_wide(
+        self, parts: list[Part], winners: list[tuple[Part, Placed]]
+    ) -> list[tuple[Part, Placed]]:
+        """The owner's host-wide policies cover the whole host, and a guest's its own paths."""
+        policies: dict[str, dict[str, str]] = {}
+        closures: dict[str, str] = {}
+        for part in parts:
+            for key in part.host_wide:
+                policies.setdefault(part.source.namespace, {}).setdefault(
+                    key.rpartition(":")[2], key
+                )
+            if part.host_closed:
+                closures.setdefault(part.source.namespace, part.host_closed)
+
+        def covered(part: Part, placed: Placed) -> Placed:
+            at, namespaces = placed.location, dict.fromkeys((self._owner, part.source.namespace))
+            added = [
+                k for n in namespaces for k in policies.get(n, {}).values() if k not in at.policies
+            ]
+            closed = at.closed or next(filter(None, map(closures.get, namespaces)), None)
+            if at.acme_challenge or (not added and closed == at.closed):
+                return placed
+            at = replace(at, policies=(*added, *at.policies), closed=closed)
+            return replace(placed, location=at)
+
+        return (
+            [(part, covered(part, placed)) for part, placed in winners]
+            if policies or closures
+            else winners
+        )
+
+    def _as_matched(self, part: Part, placed: Placed) -> Placed:
+        """One pattern makes patterns of all the paths that its namespace has on the host."""
+        route, location = placed.route, placed.location
+        if not route.written or location.acme_challenge:
+            return placed
+        field = f"{route.field}.path"
+        if part.source.namespace not in self._with_patterns:
+            if route.open_ended and _PATTERN_MARKS.search(route.written):
+                message = "looks like a pattern, but is matched as a literal prefix"
+                self._report(part, Problem("warning", "Unsupported", field, message))
+            return placed
+        path, closed = route.written, location.closed
+        try:
+            location_pattern(path)
+        except ValueError as error:
+            self._report(part, Problem("error", "Invalid", field, str(error)))
+            # A guard must still cover all that the pattern might have meant.
+            path = re.escape(
+                _PATTERN_START.split(path)[0] if placed.guarded or closed else path[:1000]
+            )
+            closed = closed or f"{part.source} cannot be applied at {field}"
+        return replace(placed, location=replace(location, path=path, match="regex", closed=closed))
+
+    def _attach(self, canaries: list[Part], slots: _Slots) -> None:
+        """Add each canary's policies to the location that it takes a share of."""
+        taken: dict[tuple[str, str, bool], ObjectKey] = {}
+        for canary in canaries:
+            for placed in (self._as_matched(canary, each) for each in canary.placed):
+                slot = _slot(placed)
+                part, main = slots.get(slot, (None, None))
+                if not part or not main or part.source.namespace != canary.source.namespace:
+                    why = "no other Ingress of its namespace has this host, path and path type"
+                elif slot in taken:
+                    why = f"{taken[slot]} is already the canary here"
+                elif placed.location.closed or placed.fallback:
+                    why = placed.location.closed or "a default backend cannot be a canary"
+                elif canary.guards - part.guards or placed.guarded_by - main.guarded_by:
+                    why = f"it has a guard that {part.source} lacks, and only that one's apply"
+                else:
+                    at, taken[slot] = main.location, canary.source
+                    policies, content = at.policies + placed.derived, at.content + placed.derived
+                    at = replace(at, policies=policies, content=content)
+                    slots[slot] = part, replace(main, location=at)
+                    continue
+                message = f"this canary gets no requests: {why}"
+                self._report(canary, Problem("warning", "Conflict", placed.route.field, message))
 
     def _holder(self, path: str) -> str:
         """The namespace with the longest grant that covers `path`."""
@@ -119,7 +254,11 @@ class Assembly:
         """The backend that takes the host's TLS connections, or why none can."""
         if not any(part.passthrough for part, _ in winners):
             return None, None
-        ordinary = [pair for pair in winners if not pair[1].location.acme_challenge]
+        ordinary = [
+            pair
+            for pair in winners
+            if not (pair[1].location.acme_challenge or pair[1].location.redirect)
+        ]
         if any(part.source.namespace != self._owner for part, _ in ordinary):
             return None, f"TLS passthrough cannot be used on {self._label}, which is shared"
         if any(part.authority for part in own) or any(
@@ -128,6 +267,31 @@ class Assembly:
             return None, f"TLS passthrough would get round a guard on {self._label}"
         offered = [placed.location for part, placed in ordinary if part.passthrough]
         return (min(offered, key=lambda each: len(each.path)).backend if offered else None), None
+
+
+def _without_needless_stand_ins(parts: list[Part]) -> list[Part]:
+    ruled = (each for part in parts if not part.stands_in for each in part.placed)
+    if all(each.fallback or each.location.acme_challenge for each in ruled):
+        return parts
+    return [
+        replace(part, placed=(), alias_of=None, tls=tuple(o for o in part.tls if o.looseness < 3))
+        if part.stands_in
+        else part
+        for part in parts
+    ]
+
+
+def _slot(placed: Placed) -> tuple[str, str, bool]:
+    return placed.location.path, placed.location.match, placed.fallback
+
+
+def _stem(location: Location) -> str:
+    """What every path of the location starts with."""
+    return location_pattern(location.path).prefix if location.match == "regex" else location.path
+
+
+def _is_same(first: Placed, second: Placed) -> bool:
+    return replace(first.location, source=second.location.source) == second.location
 
 
 def _precedence(location: Location) -> tuple[int, str, str]:

@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 from phasegate_core.paths import BadPathError
 from phasegate_core.snapshot import ANY_HOST
 from phasegate_core.spec.validation import closest
-from phasegate_operator.render.annotations import annotation_problems
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem
+from phasegate_operator.render.nginx.row import PREFIX
 from phasegate_operator.render.objects import invalid, read, read_envelope
 from phasegate_operator.render.routes import (
     HostRoutes,
@@ -23,10 +23,10 @@ from phasegate_operator.render.routes import (
 
 REQUIRE_POLICY = "phasegate.dev/require-policy"
 _CLASS_ANNOTATION = "kubernetes.io/ingress.class"
+_READ_LATER = (PREFIX, "phasegate.dev/")
 
 _HOST = re.compile(r"(?=.{1,253}$)(\*\.)?[a-z0-9][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)*")
 _CHALLENGE = re.compile(r"/\.well-known/acme-challenge/[A-Za-z0-9_-]+")
-_PATTERN_MARKS = re.compile(r"[*(\[|^]")
 
 
 class _Part(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
@@ -84,7 +84,7 @@ def read_ingress(key: ObjectKey, manifest: Manifest) -> RouteSet:
     if not problems:  # otherwise these would repeat them, with list positions that have shifted
         problems += reader.problems
     annotations = metadata.annotations
-    problems += annotation_problems(annotations) + _own_annotation_problems(annotations)
+    problems += _own_annotation_problems(annotations)
     # A resource backend is the one error that closes only its own route.
     fatal = (p for p in problems if p.severity == "error" and not p.field.endswith(".resource"))
     required = (name.strip() for name in annotations.get(REQUIRE_POLICY, "").split(","))
@@ -100,6 +100,7 @@ def read_ingress(key: ObjectKey, manifest: Manifest) -> RouteSet:
         required_policies=tuple(filter(None, required)),
         closed=next((f"{key} cannot be applied at {problem.field}" for problem in fatal), None),
         problems=tuple(problems),
+        annotations={k: v for k, v in annotations.items() if k.startswith(_READ_LATER)},
     )
 
 
@@ -198,9 +199,6 @@ class _Reader:
         open_ended = rule.path_type == "ImplementationSpecific"
         if not rule.path.startswith("/") and (rule.path or not open_ended):
             self.refuse(f"{field}.path", "must start with /")
-        elif open_ended and _PATTERN_MARKS.search(rule.path):
-            message = "looks like a pattern, but is matched as a literal prefix"
-            self.problems.append(Problem("warning", "Unsupported", f"{field}.path", message))
         exact = rule.path_type == "Exact"
         try:
             path = normal_path("/" + rule.path.removeprefix("/"), prefix=not exact)
@@ -212,6 +210,8 @@ class _Reader:
             field=field,
             path=path,
             match="exact" if exact else "prefix",
+            written=rule.path or "/",
+            open_ended=open_ended,
             backend=backend,
             closed=closed,
             challenge=(exact or open_ended) and bool(_CHALLENGE.fullmatch(rule.path)),

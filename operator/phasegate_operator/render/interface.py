@@ -38,6 +38,15 @@ class ObjectKey(NamedTuple):
         return f"{self.kind} {self.id}"
 
 
+class NginxSettings(Struct, frozen=True, kw_only=True):
+    compat: bool = False
+    """Serve class `nginx` too, with ingress-nginx's defaults and quirks."""
+    config_map: ObjectKey = ObjectKey("ConfigMap", "ingress-nginx", "ingress-nginx-controller")
+    """Read only in compatibility mode."""
+    limit_scope: Literal["pod", "cluster"] = "pod"
+    """Of `limit-rps`, `limit-rpm` and `limit-connections`."""
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     namespace: str = "phasegate"
     """The controller's own namespace, where platform policies live."""
@@ -50,6 +59,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     """`NAMESPACE/NAME` of a TLS Secret."""
     backends: Mapping[str, tuple[tuple[str, int], ...]] = {}
     """Endpoints that stand in for a Service's, by `NAMESPACE/SERVICE` or `SERVICE`."""
+    nginx: NginxSettings = NginxSettings()
 
 
 Reason = Literal[
@@ -109,6 +119,8 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="came
     """The namespace that holds each host."""
     last_good: dict[str, dict[str, Any]] = {}
     """The last usable `spec` of each platform policy, by name. It holds no Secret's value."""
+    nginx_config: dict[str, str] = {}
+    """The last usable value of each key of ingress-nginx's ConfigMap."""
 
 
 class Rendered(Struct, frozen=True, kw_only=True):

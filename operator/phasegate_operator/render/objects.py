@@ -83,6 +83,10 @@ def read_data(kind: str, manifest: Manifest, problems: list[Problem]) -> dict[st
     return values | {key: text.encode() for key, text in plain.items()}
 
 
+def texts(values: Mapping[str, bytes]) -> dict[str, str]:
+    return {key: value.decode(errors="replace").strip() for key, value in values.items()}
+
+
 class _ClassSpec(Partial, frozen=True, kw_only=True):
     controller: str = ""
 

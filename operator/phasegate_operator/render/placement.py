@@ -6,11 +6,11 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from phasegate_core.snapshot import ANY_HOST, ClientAuthority, Location
+from phasegate_core.snapshot import ANY_HOST, ClientAuthority, Handshake, Location
 from phasegate_operator.render.ingress import REQUIRE_POLICY
 from phasegate_operator.render.interface import ObjectKey, Problem
 from phasegate_operator.render.policies import Binding
-from phasegate_operator.render.routes import Route, RouteSet, ServicePort, TlsOffer
+from phasegate_operator.render.routes import DERIVED, Route, RouteSet, ServicePort, TlsOffer
 from phasegate_operator.render.targets import Target
 
 
@@ -22,12 +22,16 @@ class Match(NamedTuple):
 class Placed(Struct, frozen=True, kw_only=True):
     """A location, before its host has had a say."""
 
-    field: str = ""
+    route: Route
     location: Location
     fallback: bool = False
     redirect: bool | None = None
     guarded: bool = False
     """By a tenant's policy."""
+    guarded_by: frozenset[ObjectKey] = frozenset()
+    """Those of its policies with guards that people wrote."""
+    derived: tuple[str, ...] = ()
+    """Those of its policies that its own annotations gave."""
 
 
 class Part(Struct, frozen=True, kw_only=True):
@@ -44,6 +48,15 @@ class Part(Struct, frozen=True, kw_only=True):
     claims: bool = True
     waiting: bool = False
     """It holds its claim, but is not served yet."""
+    stands_in: bool = False
+    alias_of: str | None = None
+    canary: bool = False
+    guards: frozenset[str] = frozenset()
+    host_wide: tuple[str, ...] = ()
+    """Keys of the policies that it puts on the host's other locations."""
+    host_closed: str | None = None
+    handshake: Handshake | None = None
+    platform_handshake: Handshake | None = None
 
 
 def locate(route: Route, source: str, matches: list[Match], closed: str | None = None) -> Placed:
@@ -54,30 +67,45 @@ def locate(route: Route, source: str, matches: list[Match], closed: str | None =
     usable = [binding for binding in narrowest_first if binding.usable]
     broken = [binding.key for binding in narrowest_first if not binding.usable and binding.guards]
     if broken:
-        closed = closed or f"{min(broken)} cannot be applied"
+        closed = closed or f"{_title(min(broken))} cannot be applied"
     if len({binding.authority for binding in usable} - {None}) > 1:
         closed = closed or "its policies ask for different client certificates"
     location = Location(
         path=route.path,
-        match="exact" if route.match == "exact" else "prefix",
+        match="prefix" if route.match == "fallback" else route.match,
         source=source,
         backend=route.backend.key if route.backend else None,
         policies=tuple(each.key.id for each in sorted(usable, key=lambda b: b.running_order)),
         content=tuple(each.key.id for each in reversed(usable) if each.has_content),
+        https_redirection=next(filter(None, (each.redirection for each in usable)), None),
+        redirect=route.redirect,
         closed=closed or route.closed,
     )
     return Placed(
-        field=route.field,
+        route=route,
         location=location,
         fallback=route.match == "fallback",
         redirect=next((each.redirect for each in usable if each.redirect is not None), None),
         guarded=any(each.guards and not each.platform for each in usable),
+        guarded_by=frozenset(b.key for b in usable if b.guards and b.key.kind != DERIVED),
+        derived=tuple(b.key.id for b in usable if b.key.kind == DERIVED and not b.platform),
     )
+
+
+def _title(policy: ObjectKey) -> str:
+    if policy.kind != DERIVED:
+        return str(policy)
+    return f"an annotation of {policy.id.rpartition(':')[0]}"
 
 
 def authority_of(matches: Iterable[Match]) -> ClientAuthority | None:
     asking = [match.binding for match in matches if match.binding.authority]
     return min(asking, key=lambda binding: binding.running_order).authority if asking else None
+
+
+def handshake_of(matches: Iterable[Match]) -> Handshake | None:
+    asking = [match.binding for match in matches if match.binding.handshake]
+    return max(asking, key=lambda binding: binding.running_order).handshake if asking else None
 
 
 class Placement:
@@ -102,7 +130,7 @@ class Placement:
         self.parts = {host: self._part(host, is_usable) for host in routes.hosts}
         # Were the last resort offered now, another Host header would get round a host's guard.
         by_host = (match for match in matches if not match.target.path)
-        if routes.last_resort and not any(map(_is_tied_to_host, by_host)):
+        if routes.last_resort and not routes.canary and not any(map(_is_tied_to_host, by_host)):
             everywhere = self._by_scope.get((None, None), [])
             self.parts[ANY_HOST] = Part(
                 source=routes.key,
@@ -124,10 +152,17 @@ class Placement:
         closed = self._closed
         if passing and (host == ANY_HOST or not self._passthrough_allowed):
             lack = "a host" if host == ANY_HOST else "a platform policy with `allowPassthrough`"
-            closed = closed or f"TLS passthrough needs {lack}"
             for policy in passing:
                 problem = Problem("error", "Unsupported", "spec.tls.passthrough", f"needs {lack}")
+                if policy.kind == DERIVED:  # as in ingress-nginx without its flag, TLS ends here
+                    problem = replace(problem, severity="warning")
+                else:
+                    closed = closed or f"TLS passthrough needs {lack}"
                 self._report(policy, problem)
+            passing = []
+        host_wide = [policy.key(routes.key) for policy in routes.derived if policy.host_wide]
+        unusable = (m.binding.key for m in whole_host if not m.binding.usable)
+        broken = next((f"{_title(k)} cannot be applied" for k in unusable if k in host_wide), None)
         return Part(
             source=routes.key,
             created=routes.created,
@@ -142,6 +177,14 @@ class Placement:
             authority=authority_of(whole_host),
             platform_authority=authority_of(m for m in whole_host if m.binding.platform),
             passthrough=bool(passing) and not closed,
+            stands_in=given.stands_in,
+            alias_of=given.alias_of,
+            canary=routes.canary,
+            guards=routes.guards,
+            host_wide=tuple(key.id for key in host_wide),
+            host_closed=(closed or broken) if routes.guards_host else None,
+            handshake=handshake_of(m for m in whole_host if not m.binding.platform),
+            platform_handshake=handshake_of(m for m in whole_host if m.binding.platform),
         )
 
     def _place(self, route: Route, host: str, wider: list[Match], closed: str | None) -> Placed:
@@ -154,7 +197,7 @@ class Placement:
                 backend=route.backend.key,
                 acme_challenge=True,
             )
-            return Placed(field=route.field, location=location, redirect=False)
+            return Placed(route=route, location=location, redirect=False)
         return locate(route, source, wider + self._matches(*_path_scopes(host, route)), closed)
 
     def _matches(self, *scopes: tuple[str | None, str | None]) -> list[Match]:
@@ -197,7 +240,7 @@ class Placement:
 
 def _path_scopes(host: str, route: Route) -> list[tuple[str | None, str | None]]:
     """The (host, path) of each target with a path that would cover `route`."""
-    if route.match == "fallback":
+    if route.match == "fallback" or route.redirect:
         return []
     slashed = [f"{route.path}/"] if route.match == "prefix" and route.path != "/" else []
     return [(name, path) for name in (None, host) for path in (route.path, *slashed)]

@@ -10,10 +10,11 @@ from phasegate_core import snapshot
 from phasegate_core.spec.fields import PHASES, DataRef, ServiceRef
 from phasegate_core.spec.policy import AccessStep, PolicySpec, ResponseStep, SharedHost
 from phasegate_core.spec.shapes import fields_of
+from phasegate_core.spec.tls import Tls
 from phasegate_core.spec.validation import Reading
 from phasegate_operator.render.interface import ObjectKey, Problem
 from phasegate_operator.render.objects import Data, invalid
-from phasegate_operator.render.routes import ServicePort
+from phasegate_operator.render.routes import DERIVED, ServicePort
 from phasegate_operator.render.step_ids import identified_steps
 from phasegate_operator.render.targets import Target, read_targets
 
@@ -32,6 +33,7 @@ class Binding(Struct, frozen=True, kw_only=True):
     """Whether its locations must close if it cannot be applied to them."""
     has_content: bool = False
     redirect: bool | None = None
+    redirection: snapshot.Redirection | None = None
     authority: snapshot.ClientAuthority | None = None
     handshake: snapshot.Handshake | None = None
     passthrough: bool = False
@@ -93,7 +95,8 @@ class Revision:
             return Resolved(binding=binding, problems=tuple(problems))
         entry = snapshot.Policy(
             namespace=key.namespace,
-            platform=self.platform,
+            # What ingress-nginx's ConfigMap sets are defaults, which tenants may change.
+            platform=self.platform and key.kind != DERIVED,
             when=spec.when,
             steps=tuple(identified_steps(key.id, spec)),
             secrets=secrets,
@@ -148,6 +151,7 @@ class Revision:
             guards=bool(authority) or any(step.is_guard for step in steps),
             has_content=spec.content is not None,
             redirect=tls.redirect if tls else None,
+            redirection=_redirection(tls) if tls else None,
             authority=authority,
             handshake=handshake,
             passthrough=bool(tls and tls.passthrough),
@@ -168,6 +172,13 @@ class Revision:
             yield "spec.sharedHosts", only
         if spec.tls and spec.tls.allow_passthrough:
             yield "spec.tls.allowPassthrough", only
+
+
+def _redirection(tls: Tls) -> snapshot.Redirection | None:
+    if tls.redirect_to is None and tls.redirect_status == 308:
+        return None
+    to = tls.redirect_to or "https://{{ request.host }}{{ request.target }}"
+    return snapshot.Redirection(to=to, status=tls.redirect_status)
 
 
 def _port(port: int | str) -> int | str:

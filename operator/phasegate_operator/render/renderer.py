@@ -1,8 +1,8 @@
 """The renderer's stages, and the bookkeeping that lets it redo only what a change touches.
 
-    objects -> policies -> route sets -> hosts -> statuses
-                   \\           \\-> certificates
-                    \\-----------\\-> backends
+    objects -> annotations -> policies -> route sets -> hosts -> statuses
+                                  \\           \\-> certificates
+                                   \\-----------\\-> backends
 
 Each stage marks what the later ones must redo. Given the same objects and the same `Memory`, the
 result is the same in whatever order the objects came.
@@ -35,9 +35,9 @@ from phasegate_operator.render.interface import (
 )
 from phasegate_operator.render.links import Contributions, Links, store
 from phasegate_operator.render.objects import read_class, read_data
-from phasegate_operator.render.placement import Part, authority_of, locate
+from phasegate_operator.render.placement import Part, authority_of, handshake_of, locate
 from phasegate_operator.render.review import review
-from phasegate_operator.render.routes import Route, RouteSet, ServicePort
+from phasegate_operator.render.routes import DERIVED, DerivedPolicy, Route, RouteSet, ServicePort
 from phasegate_operator.render.tables import Tables, with_problems
 from phasegate_operator.render.targets import Hook, hooks_of
 
@@ -52,6 +52,7 @@ class _Work:
     """What one call has yet to redo, and what it has found."""
 
     def __init__(self) -> None:
+        self.annotated: set[ObjectKey] = set()
         self.policies: set[ObjectKey] = set()
         self.route_sets: set[ObjectKey] = set()
         self.hosts: set[str] = set()
@@ -77,6 +78,10 @@ class Renderer:
         self._solver_services: Links[ObjectKey, ObjectKey] = Links()
         self._problems: Contributions[ObjectKey | str, ObjectKey, list[Problem]] = Contributions()
         """What each object or host has to say about an object."""
+        self._derived: dict[ObjectKey, dict[ObjectKey, DerivedPolicy]] = {}
+        """The policies that stand for each object's annotations."""
+        self._sources: dict[ObjectKey, ObjectKey] = {}
+        self._aliases: Links[str, str] = Links()
         self._snapshot = Snapshot()
         self._statuses: dict[ObjectKey, Status] = {}
         self._default_certificate = None
@@ -88,7 +93,12 @@ class Renderer:
         return list(self._keys[kind])
 
     def memory(self) -> Memory:
-        return Memory(claims=dict(self._tables.claims), last_good=self._tables.catalogue.last_good)
+        tables = self._tables
+        return Memory(
+            claims=dict(tables.claims),
+            last_good=tables.catalogue.last_good,
+            nginx_config=tables.nginx.last_good,
+        )
 
     def render(self, changes: Mapping[ObjectKey, Manifest | None], now: float) -> Rendered:
         """Take in `changes`, where None is a deletion. The first call must bring every object."""
@@ -101,8 +111,11 @@ class Renderer:
         # A policy on its way out is left as it is, since its Secret may have gone with it.
         work.policies = {key for key in work.policies if key not in self._waits}
         self._end_waits(now, work)
+        nginx_config = tables.nginx.last_good
+        self._redo_annotations(work)
         policies = self._redo_policies(work)
         certificates = self._redo_route_sets(work)
+        work.hosts.update([alias for name in work.hosts for alias in self._aliases.users(name)])
         update = Update(
             hosts={name: self._host(name, work) for name in sorted(work.hosts)},
             policies=policies,
@@ -111,14 +124,17 @@ class Renderer:
         )
         update = replace(self._snapshot.apply(update), full=not self._started)
         self._started = True
-        statuses = {key: self._status(key) for key in sorted(work.statuses)}
+        subjects = {self._sources.get(key, key) for key in work.statuses}
+        statuses = {key: self._status(key) for key in sorted(subjects)}
         return Rendered(
             update=update,
             statuses={
                 k: status for k, status in statuses.items() if store(self._statuses, k, status)
             },
             wanted=self._redo_wanted(work),
-            memory_changed=work.claims_changed or last_good is not tables.catalogue.last_good,
+            memory_changed=work.claims_changed
+            or last_good is not tables.catalogue.last_good
+            or nginx_config != tables.nginx.last_good,
             retry_at=min(self._waits.values(), default=None),
         )
 
@@ -138,6 +154,9 @@ class Renderer:
         work.policies |= {
             ObjectKey("GatewayPolicy", namespace, n) for n in tables.catalogue.last_good
         }
+        if self._settings.nginx.compat:
+            config_map = self._settings.nginx.config_map
+            work.annotated.add(config_map)
         if self._default_certificate:
             tables.certificates.use(_SETTINGS, [self._default_certificate])
             work.data.update(self._needs.link(_SETTINGS, [self._default_certificate]))
@@ -161,7 +180,7 @@ class Renderer:
                 if new and may_wait and (old is None or old.uid != new.uid):
                     self._waits[key] = now + APPLY_WAIT
                 if store(self._route_sets, key, new):
-                    work.route_sets.add(key)
+                    work.annotated.add(key)
                 return
             case "GatewayPolicy":
                 if manifest is None and may_wait:
@@ -175,7 +194,7 @@ class Renderer:
             case "IngressClass":
                 found = None if manifest is None else read_class(manifest, problems)
                 if store(tables.classes.known, key.name, found):
-                    work.route_sets.update(self._route_sets)
+                    work.annotated.update(self._route_sets)
                     work.statuses.update(tables.catalogue.platform)
             case "Service":
                 tables.backends.set_service(key, manifest, problems)
@@ -185,7 +204,13 @@ class Renderer:
                 data = None if manifest is None else read_data(key.kind, manifest, problems)
                 if store(tables.data, key, data):
                     tables.certificates.secret_changed(key)
-                    work.policies.update(filter(_is_policy, self._needs.users(key)))
+                    for user in self._needs.users(key):
+                        if _is_policy(user) or user.kind == DERIVED:
+                            work.policies.add(user)
+                        elif user.kind == "ConfigMap" or (
+                            user in tables.served and key in tables.served[user].needs
+                        ):
+                            work.annotated.add(user)
                 work.data.add(key)
         work.statuses.update(self._problems.replace(key, {key: problems} if problems else {}))
 
@@ -197,6 +222,34 @@ class Renderer:
                 work.policies.add(key)
             else:
                 work.route_sets.add(key)
+
+    def _redo_annotations(self, work: _Work) -> None:
+        tables, config_map = self._tables, self._settings.nginx.config_map
+        if config_map in work.annotated:
+            work.annotated.remove(config_map)
+            if tables.nginx.read(tables.data):
+                work.annotated.update(self._route_sets)
+            work.data.update(self._needs.link(config_map, tables.nginx.needs))
+            home = config_map._replace(namespace=self._settings.namespace, name="")
+            self._derive(config_map, {tables.nginx.policy.key(home): tables.nginx.policy}, work)
+        for key in work.annotated:
+            written = self._route_sets.get(key)
+            translation = tables.translate(written) if written else None
+            routes = translation.routes if translation else None
+            if store(tables.served, key, routes):
+                self._link(key, routes, work)
+                self._derive(key, {p.key(key): p for p in routes.derived} if routes else {}, work)
+        work.route_sets |= work.annotated
+
+    def _derive(self, source: ObjectKey, new: dict[ObjectKey, DerivedPolicy], work: _Work) -> None:
+        old = self._derived.get(source, {})
+        for key in old.keys() | new.keys():
+            if old.get(key) != new.get(key):
+                self._tables.catalogue.read(key, {"spec": new[key].spec} if key in new else None)
+                store(self._sources, key, source if key in new else None)
+                work.policies.add(key)
+        store(self._derived, source, new or None)
+        work.statuses.add(source)
 
     def _redo_policies(self, work: _Work) -> dict[str, Policy | None]:
         tables = self._tables
@@ -233,12 +286,6 @@ class Renderer:
 
     def _redo_route_sets(self, work: _Work) -> dict[str, Certificate | None]:
         tables = self._tables
-        for key in list(work.route_sets):
-            routes = self._route_sets.get(key)
-            if routes and not tables.classes.served_as(routes.class_name):
-                routes = None
-            if store(tables.served, key, routes):
-                self._link(key, routes, work)
         certificates = tables.certificates.refresh(work.route_sets)
         if _SETTINGS in work.route_sets and self._default_certificate:
             work.route_sets.remove(_SETTINGS)
@@ -255,7 +302,7 @@ class Renderer:
         tables.hooks.link(key, hooks_of(routes) if routes else ())
         tables.backends.use(key, (port for _, port in backends))
         tables.certificates.use(key, secrets)
-        work.data.update(self._needs.link(key, secrets))
+        work.data.update(self._needs.link(key, [*secrets, *(routes.needs if routes else ())]))
         solvers = (port.service_key for route, port in backends if route.challenge)
         self._solver_services.link(key, solvers)
         self._note_ordinary(key, [port for route, port in backends if not route.challenge], work)
@@ -269,7 +316,7 @@ class Renderer:
             matches = tables.tenant_matches(routes)
             placement = tables.place(routes, matches)
             parts, problems = placement.parts, placement.problems
-        if matches or key not in self._route_sets:
+        if any(_is_policy(match.binding.key) for match in matches) or key not in self._route_sets:
             self._waits.pop(key, None)
         elif key in self._waits:
             parts = {host: replace(part, waiting=True) for host, part in parts.items()}
@@ -284,8 +331,13 @@ class Renderer:
             matches = tables.platform_matches(None)
             placed = locate(Route(field="", match="fallback", backend=None), "", matches)
             fallback = replace(placed.location, https_redirect=bool(placed.redirect))
-            return Host(fallback=fallback, client_authority=authority_of(matches))
+            return Host(
+                fallback=fallback,
+                client_authority=authority_of(matches),
+                handshake=handshake_of(matches),
+            )
         assembly = tables.assemble(name, tables.parts.to(name))
+        self._aliases.link(name, filter(None, [assembly.alias_of]))
         work.claims_changed |= store(tables.claims, name, assembly.claim)
         work.statuses.update(self._problems.replace(name, assembly.problems))
         return self._finish_catch_all(assembly.host) if name == ANY_HOST else assembly.host
@@ -313,6 +365,9 @@ class Renderer:
     def _status(self, key: ObjectKey) -> Status | None:
         tables = self._tables
         found: list[Problem | None] = [p for problems in self._problems.to(key) for p in problems]
+        for policy_key, policy in self._derived.get(key, {}).items():
+            placing = [p for problems in self._problems.to(policy_key) for p in problems]
+            found += tables.derived_problems(policy, tables.catalogue.in_force[policy_key], placing)
         if routes := tables.served.get(key):
             found += routes.problems
             found += (tables.certificates.problem(*use) for use in routes.secrets())
@@ -331,6 +386,8 @@ class Renderer:
         else:
             if key == self._default_certificate:
                 found.append(tables.certificates.problem("default certificate", key))
+            if key == self._settings.nginx.config_map:
+                found += tables.nginx.problems
             if not any(found):
                 return None
             status = Status()

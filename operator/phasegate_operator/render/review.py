@@ -11,8 +11,8 @@ from phasegate_operator.render.certificates import check_certificate
 from phasegate_operator.render.ingress import read_ingress
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Rendered, Status
 from phasegate_operator.render.objects import Data, read_data, read_envelope
-from phasegate_operator.render.policies import Revision
-from phasegate_operator.render.routes import RouteSet
+from phasegate_operator.render.policies import Resolved, Revision
+from phasegate_operator.render.routes import DERIVED, RouteSet
 from phasegate_operator.render.tables import Tables, matches_of, with_problems
 
 
@@ -27,11 +27,14 @@ def review(
         revision = Revision(key, manifest.get("spec"), outside, tables.settings.namespace)
         wanted, problems = revision.wanted(), _policy_problems(tables, revision, data)
     else:
-        routes = read_ingress(key, manifest)
-        if not tables.classes.served_as(routes.class_name):
+        translation = tables.translate(read_ingress(key, manifest), data)
+        if translation is None:
             return Rendered(update=Update())
+        routes, namespace = translation.routes, tables.settings.namespace
+        revisions = [Revision(each.key(key), each.spec, [], namespace) for each in routes.derived]
         wanted = [secret for _, secret in routes.secrets()]
-        problems = _route_problems(tables, routes, data)
+        wanted += [*routes.needs, *(each for revision in revisions for each in revision.wanted())]
+        problems = _route_problems(tables, routes, [r.resolve(data) for r in revisions], data)
     return Rendered(
         update=Update(),
         statuses={key: with_problems(Status(applied=False), problems)},
@@ -51,12 +54,18 @@ def _policy_problems(tables: Tables, revision: Revision, data: Data) -> Iterator
     yield from tables.policy_problems(resolved, lambda target: target.index in hit)
 
 
-def _route_problems(tables: Tables, routes: RouteSet, data: Data) -> Iterator[Problem | None]:
+def _route_problems(
+    tables: Tables, routes: RouteSet, derived: list[Resolved], data: Data
+) -> Iterator[Problem | None]:
     key = routes.key
     yield from routes.problems
     yield from (tables.backends.problem(route.field, port) for route, port in routes.backends())
     yield from (check_certificate(field, secret, data) for field, secret in set(routes.secrets()))
-    placement = tables.place(routes, tables.tenant_matches(routes))
+    matches = [m for m in tables.tenant_matches(routes) if m.binding.key.kind != DERIVED]
+    placement = tables.place(routes, matches + matches_of((r.binding for r in derived), routes))
+    for policy, resolved in zip(routes.derived, derived, strict=True):
+        placing = placement.problems.get(resolved.binding.key, ())
+        yield from tables.derived_problems(policy, resolved, placing)
     yield from placement.problems.get(key, ())
     for host, part in placement.parts.items():
         others = [other for other in tables.parts.to(host) if other.source != key]

@@ -12,9 +12,12 @@ from phasegate_operator.render.classes import Classes
 from phasegate_operator.render.hosts import Assembly
 from phasegate_operator.render.interface import Memory, ObjectKey, Problem, Settings, Status
 from phasegate_operator.render.links import Contributions, Links
+from phasegate_operator.render.nginx.controller import Controller
+from phasegate_operator.render.nginx.translate import Translation, translate
+from phasegate_operator.render.objects import Data
 from phasegate_operator.render.placement import Match, Part, Placement
 from phasegate_operator.render.policies import Binding, Resolved
-from phasegate_operator.render.routes import RouteSet
+from phasegate_operator.render.routes import DerivedPolicy, RouteSet
 from phasegate_operator.render.targets import Hook, Target, hooks_of
 
 
@@ -33,6 +36,13 @@ class Tables:
         self.parts: Contributions[ObjectKey, str, Part] = Contributions()
         self.claims = dict(memory.claims)
         self.shares: dict[str, SharedHost] = {}
+        self.nginx = Controller(settings, memory.nginx_config)
+
+    def translate(self, routes: RouteSet, data: Data | None = None) -> Translation | None:
+        """The route set with its annotations applied, if it is served."""
+        if not self.classes.served_as(routes.class_name):
+            return None
+        return translate(routes, self.settings, self.nginx.values, data or self.data)
 
     def tenant_matches(self, routes: RouteSet) -> list[Match]:
         return matches_of(self.catalogue.candidates(hooks_of(routes)), routes)
@@ -54,7 +64,18 @@ class Tables:
         )
 
     def assemble(self, host: str, parts: Iterable[Part]) -> Assembly:
-        return Assembly(host, parts, self.claims.get(host), self.shares.get(host))
+        compat = self.settings.nginx.compat
+        assembly = Assembly(host, parts, self.claims.get(host), self.shares.get(host), compat)
+        if original := assembly.alias_of:
+            claim, share = self.claims.get(original), self.shares.get(original)
+            assembly.copy(Assembly(original, self.parts.to(original), claim, share, compat).host)
+        return assembly
+
+    def derived_problems(
+        self, policy: DerivedPolicy, resolved: Resolved, placing: Iterable[Problem]
+    ) -> Iterator[Problem]:
+        found = (*placing, *self.policy_problems(resolved, lambda _: True))
+        return map(policy.blamed, filter(None, found))
 
     def policy_problems(
         self, resolved: Resolved, is_hit: Callable[[Target], bool]

@@ -1,0 +1,1 @@
+"""Translates ingress-nginx's annotations and ConfigMap into routes and GatewayPolicy specs."""
