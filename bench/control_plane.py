@@ -5,6 +5,7 @@ With half of the Ingresses loaded, it times edits. With all of them, it times a 
 
 import argparse
 import contextlib
+import functools
 import os
 import statistics
 import tempfile
@@ -17,11 +18,21 @@ from e2e.harness import credentials
 from e2e.harness.backends import Echo
 from e2e.harness.gateway import Proxy
 from e2e.harness.kube import Cluster, Operator
-from e2e.harness.manifests import HOST, Manifest, ingress, policy, secret, service, tls_secret
+from e2e.harness.manifests import (
+    HOST,
+    Manifest,
+    ingress,
+    platform_policy,
+    policy,
+    secret,
+    service,
+    tls_secret,
+)
 from e2e.harness.processes import descendants, memory_mib, wait_until
 
 NAMESPACES = [f"team-{number}" for number in range(50)]
 COLOURS = ("green", "blue")
+POLICIES = (("policy", "app", "demo"), ("platform policy", "platform", "phasegate"))
 PATIENCE = 900
 
 
@@ -42,7 +53,7 @@ def population(numbers: range, backend: Echo) -> Iterator[Manifest]:
 
 
 def show(what: str, value: float, unit: str = "") -> None:
-    print(f"  {what:<42}{value:8.1f} {unit}", flush=True)
+    print(f"  {what:<44}{value:8.1f} {unit}", flush=True)
 
 
 def cpu_seconds(*pids: int) -> float:
@@ -113,7 +124,7 @@ def add_unrelated_secrets(cluster: Cluster, operator: Operator, mebibytes: int) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ingresses", type=int, default=10_000)
-    parser.add_argument("--edits", type=int, default=200, help="of a route, and of a policy")
+    parser.add_argument("--edits", type=int, default=200, help="of each kind")
     parser.add_argument("--unrelated-mib", type=int, default=0, help="of Secrets, added last")
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
@@ -122,7 +133,11 @@ def main() -> None:
         cluster, blue, green = own(Cluster(folder)), own(Echo("blue")), own(Echo("green"))
         cluster.install_crds()
         cluster.apply(
-            ingress(paths={"/": "blue"}), policy(), service("blue", blue), service("green", green)
+            ingress(paths={"/": "blue"}),
+            policy(),
+            platform_policy(),
+            service("blue", blue),
+            service("green", green),
         )
         for namespace in NAMESPACES:
             cluster.create_namespace(namespace)
@@ -135,9 +150,9 @@ def main() -> None:
         def edit_route(colour: str) -> None:
             cluster.patch("Ingress", "app", "demo", spec=ingress(paths={"/": colour})["spec"])
 
-        def edit_policy(colour: str) -> None:
-            spec = {"response": [{"headers": {"set": {"X-Colour": colour}}}]}
-            cluster.patch("GatewayPolicy", "app", "demo", spec=spec)
+        def edit_policy(name: str, namespace: str, colour: str) -> None:
+            spec = {"response": [{"headers": {"set": {f"X-{name}": colour}}}]}
+            cluster.patch("GatewayPolicy", name, namespace, spec=spec)
 
         def statuses_are_written() -> bool:
             policies = cluster.get("GatewayPolicy", namespace="")["items"]
@@ -149,7 +164,9 @@ def main() -> None:
         with cold_start(cluster, folder / "half") as fleet:
             wait_until(statuses_are_written, timeout=PATIENCE)
             time_edits(*fleet, "route", "X-Backend", edit_route, options.edits)
-            time_edits(*fleet, "policy", "X-Colour", edit_policy, options.edits)
+            for what, name, namespace in POLICIES:
+                edit = functools.partial(edit_policy, name, namespace)
+                time_edits(*fleet, what, f"X-{name}", edit, options.edits)
         grow(range(half, options.ingresses))
         with cold_start(cluster, folder / "all") as (operator, _):
             if options.unrelated_mib:

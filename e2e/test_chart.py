@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from e2e.harness.tools import REPOSITORY, prefix, tool
+from e2e.pods.harness.release import HELM_3
 
 CHART = REPOSITORY / "charts/phasegate"
 WORKLOADS = ("Deployment", "DaemonSet", "StatefulSet")
@@ -41,7 +42,7 @@ EVERY_OPTION = {
 @pytest.fixture(scope="module", params=["helm3", "helm4"])
 def helm(request, tmp_path_factory):
     old = request.param == "helm3"
-    program = prefix("kubernetes-helm=3.19.0") / "bin/helm" if old else tool("helm")
+    program = prefix(HELM_3) / "bin/helm" if old else tool("helm")
     home = tmp_path_factory.mktemp("helm")
     environment = {"HOME": str(home), "KUBECONFIG": str(home / "absent")}
 

@@ -40,13 +40,19 @@ def webhook(request, release, shop):
         yield "up"
 
 
+@pytest.fixture(scope="module")
+def unused_hosts(traffic, shop):
+    """Made together, because a new Ingress waits a second for its policies."""
+    hosts = [f"guarded-{number}.example.com" for number in range(20)]
+    shop.apply(*(ingress(host, host) for host in hosts))
+    traffic.wait_for(200, hosts[-1])
+    return hosts
+
+
 @pytest.fixture
-def serve(request, webhook, traffic, shop):
-    """Serves a host of the test's own from an Ingress, and returns its name, which is both."""
-    name = f"{request.node.originalname[5:45].replace('_', '-')}-{webhook}.example.com"
-    shop.apply(ingress(name, name))
-    traffic.wait_for(200, name)
-    return name
+def serve(webhook, unused_hosts):
+    """A host of the test's own, which is also the name of its Ingress."""
+    return unused_hosts.pop()
 
 
 def reports(namespace, name, condition):

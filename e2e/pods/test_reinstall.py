@@ -1,11 +1,15 @@
 """Uninstalling, then installing again with Helm 3 and the other way of doing each thing."""
 
+import json
+import re
+
 import pytest
 
 from e2e.harness.manifests import ingress, policy
 from e2e.harness.tools import prefix
 from e2e.pods.harness import images, workloads
-from e2e.pods.harness.release import OPERATORS, PROXIES, REDIS
+from e2e.pods.harness.cluster import addresses
+from e2e.pods.harness.release import HELM_3, OPERATORS, PROXIES, REDIS
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -14,6 +18,7 @@ def reinstalled(release, traffic, shop, rival):
     shop.apply(
         policy("lasting", "lasting", content=teapot), ingress("lasting", "lasting.example.com")
     )
+    shop.apply(ingress("plain", "plain.example.com"))
     rival.apply(ingress("unwatched", "unwatched.example.com"))
     single_redis = ["redis-server", "--requirepass", "secret"]
     shop.apply(
@@ -22,14 +27,20 @@ def reinstalled(release, traffic, shop, rival):
     )
 
     release.uninstall()
+    level = "pod-security.kubernetes.io/enforce=privileged"
+    shop.kubectl("label", "--overwrite", "namespace", release.namespace.name, level)
     release.install(
         {
             "watchNamespaces": [shop.name],
             "operator": {"replicas": 1},
-            "proxy": {"kind": "DaemonSet", "resources": {"limits": {"cpu": None}}},
+            "proxy": {
+                "kind": "DaemonSet",
+                "hostPorts": {"http": 80},
+                "resources": {"limits": {"cpu": 1}},
+            },
             "redis": {"external": {"url": f"redis://:secret@redis.{shop.name}.svc?timeout=2s"}},
         },
-        program=prefix("kubernetes-helm=3.19.0") / "bin/helm",
+        program=prefix(HELM_3) / "bin/helm",
     )
     for selector, count in {PROXIES: 1, OPERATORS: 1, REDIS: 0}.items():
         release.namespace.settled(selector, count)
@@ -39,6 +50,20 @@ def reinstalled(release, traffic, shop, rival):
 
 def test_policies_outlive_an_uninstall(traffic):
     assert traffic.statuses("lasting.example.com") == {418}
+
+
+def test_a_host_port_keeps_the_client_address(traffic, cluster, shop):
+    (reply,) = traffic.send([cluster.node_address()], "plain.example.com")
+
+    seen = json.loads(reply["body"])["headers"]["x-forwarded-for"]
+    assert [seen] == addresses(shop.pods("app=client"))
+
+
+def test_workers_follow_the_cpu_limit(traffic, release):
+    (proxy,) = addresses(release.namespace.pods(PROXIES))
+    (reply,) = traffic.send([f"{proxy}:9090"], "localhost", "/metrics")
+
+    assert re.search(r"^phasegate_workers 1(\.0)?$", reply["body"], re.MULTILINE)
 
 
 def test_a_confined_operator_neither_serves_nor_reads_other_namespaces(

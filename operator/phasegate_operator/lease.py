@@ -63,8 +63,7 @@ class Lease:
             self._trouble.clear()
 
     async def release(self) -> None:
-        if self.term is None:
-            return
+        # Even with no term: the attempt that was cut short may have won the Lease.
         self.term = None
         with contextlib.suppress(ApiError):
             lease = await self._api.get(self._key)

@@ -1,6 +1,7 @@
 """Finds the API server and its credentials, as kubectl and in-cluster clients do."""
 
 import os
+import socket
 import ssl
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from kubernetes.client import Configuration
 from phasegate_operator.options import StartupError
 
 _client_config: Any = kubernetes.config
+_KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 4}
 
 
 class Login:
@@ -41,7 +43,7 @@ class Login:
     def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """A session on the running loop, whose requests are authenticated."""
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0),
+            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0, socket_factory=_probing_socket),
             headers={"User-Agent": "phasegate"},
             proxy=self._config.proxy or None,
             middlewares=(*middlewares, self._authenticate),
@@ -66,3 +68,13 @@ class Login:
         if self._config.cert_file:
             context.load_cert_chain(self._config.cert_file, self._config.key_file)
         return context
+
+
+def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A watch is silent alike when nothing changes and when its server's machine has gone."""
+    connection = socket.socket(*address[:3])
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return connection

@@ -21,6 +21,7 @@ _VERSION = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
 
 PHASEGATE = f"{_VALUES['image']['repository']}:{_VERSION}"
 REDIS = "{repository}:{tag}".format(**_VALUES["redis"]["image"])
+PYTHON_PACKAGE = "python=3.14.8"
 PAUSE = "localhost/pause:stand-in"
 _PYTHON = "localhost/python:stand-in"
 _AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
@@ -48,7 +49,7 @@ class Builder:
 
     def phasegate(self):
         with_pip = f"ENV PIP_CERT={_AUTHORITIES}\nRUN python -m ensurepip --default-pip"
-        self._stand_in(_PYTHON, prefix("python=3.14.8"), with_pip)
+        self._stand_in(_PYTHON, prefix(PYTHON_PACKAGE), with_pip)
         # pip in the build trusts the same authorities as this machine.
         authorities = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile
         self._build(

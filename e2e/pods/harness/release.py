@@ -8,6 +8,8 @@ from e2e.pods.harness.cluster import names
 from e2e.pods.harness.commands import until
 from e2e.pods.harness.images import CHART
 
+HELM_3 = "kubernetes-helm=3.19.0"
+
 PROXIES = "app.kubernetes.io/component=proxy"
 OPERATORS = "app.kubernetes.io/component=operator"
 REDIS = "app.kubernetes.io/component=redis"
