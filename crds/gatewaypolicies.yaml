@@ -1902,7 +1902,8 @@ spec:
                             from:
                               description: What the backend wrote.
                               type: string
-                              pattern: ^[!-~]{1,2048}$
+                              maxLength: 2048
+                              pattern: ^[!-~]+$
                             to:
                               description: What replaces it. May hold `{{ expression }}`.
                               type: string
@@ -1921,7 +1922,8 @@ spec:
                             from:
                               description: What the backend wrote.
                               type: string
-                              pattern: ^[!-~]{1,2048}$
+                              maxLength: 2048
+                              pattern: ^[!-~]+$
                             to:
                               description: What replaces it. May hold `{{ expression }}`.
                               type: string
@@ -1940,7 +1942,8 @@ spec:
                             from:
                               description: What the backend wrote.
                               type: string
-                              pattern: ^[!-~]{1,2048}$
+                              maxLength: 2048
+                              pattern: ^[!-~]+$
                             to:
                               description: What replaces it. May hold `{{ expression }}`.
                               type: string
@@ -2169,7 +2172,8 @@ spec:
                       denyLocation:
                         description: Where such a client is redirected.
                         type: string
-                        pattern: ^[!-~]{1,2048}$
+                        maxLength: 2048
+                        pattern: ^[!-~]+$
                   versions:
                     description: The versions to speak. By default both.
                     type: array

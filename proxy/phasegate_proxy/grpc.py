@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from phasegate_proxy import fields
-from phasegate_proxy.request import Reply
+from phasegate_proxy.request import Reply, refusal
 
 CONTENT_TYPE = b"application/grpc"
 
@@ -15,9 +15,12 @@ _CODES = {
     404: 12,  # UNIMPLEMENTED
     408: 4,  # DEADLINE_EXCEEDED
     413: 8,  # RESOURCE_EXHAUSTED
+    414: 8,
+    421: 14,  # UNAVAILABLE
     429: 8,
+    431: 8,
     500: 13,
-    502: 14,  # UNAVAILABLE
+    502: 14,
     503: 14,
     504: 4,
 }
@@ -26,7 +29,8 @@ _without_content_type = fields.remover([b"content-type"])
 
 def trailers(reply: Reply) -> bytes:
     code = _CODES.get(reply.status, _UNKNOWN)
-    message = quote(reply.body[:1024].strip(), safe=" :,'")
+    text = (reply.body or refusal(reply.status).body)[:1024].strip()
+    message = quote(text, safe=" :,'")
     return f"\r\ngrpc-status: {code}\r\ngrpc-message: {message}".encode()
 
 

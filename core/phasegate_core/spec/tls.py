@@ -77,7 +77,7 @@ class ClientCertificate(Spec, frozen=True, kw_only=True):
         doc("The answer to a client with no certificate. Default 403, or 302 with a location."),
     ] = None
     deny_location: Annotated[
-        Annotated[str, Meta(pattern=r"^[!-~]{1,2048}$")] | None,
+        Annotated[str, Meta(pattern=r"^[!-~]+$", max_length=2048)] | None,
         doc("Where such a client is redirected."),
     ] = None
 

@@ -162,9 +162,9 @@ class BackendTls(Spec, frozen=True, kw_only=True):
 class Replacement(Spec, frozen=True, kw_only=True):
     """Text in the backend's answer, and what the client gets instead."""
 
-    old: Annotated[str, Meta(pattern=r"^[!-~]{1,2048}$"), doc("What the backend wrote.")] = field(
-        name="from"
-    )
+    old: Annotated[
+        str, Meta(pattern=r"^[!-~]+$", max_length=2048), doc("What the backend wrote.")
+    ] = field(name="from")
     to: Annotated[HeaderValue, doc("What replaces it. May hold `{{ expression }}`.")]
 
 

@@ -24,7 +24,16 @@ _NEVER = ("text/event-stream", "application/grpc")
 _ACCEPTED = re.compile(rb"([\w*-]+)\s*(?:;\s*q=([01](?:\.[0-9]*)?))?")
 _STRONG_ETAG = re.compile(rb'(\n(?i:etag):[ \t]*)"')
 _accept_encodings = fields.finder(b"accept-encoding")
-_without_length = fields.remover([b"content-length", b"accept-ranges"])
+_without_stale = fields.remover(
+    [
+        b"content-length",
+        b"accept-ranges",
+        b"content-md5",
+        b"content-digest",
+        b"repr-digest",
+        b"digest",
+    ]
+)
 
 
 # Each piece is flushed, so that a slow stream is never held back. The levels favour speed.
@@ -87,7 +96,7 @@ def build(settings: Compress, context: StepContext) -> Action:
             request.response_headers += b"\r\nVary: Accept-Encoding"
         accepted = b",".join(_accept_encodings(request.received_headers))[:256]
         if encoding := _negotiate(offered, accepted):
-            block = _STRONG_ETAG.sub(rb'\1W/"', _without_length(request.response_headers))
+            block = _STRONG_ETAG.sub(rb'\1W/"', _without_stale(request.response_headers))
             request.response_headers = block + fields.line(b"Content-Encoding", encoding)
             request.response_length = None
             request.body_filter = _FILTERS[encoding]()

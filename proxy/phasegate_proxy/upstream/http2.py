@@ -6,6 +6,7 @@ from time import monotonic
 from phasegate_proxy import fields
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.request import REASONS
+from phasegate_proxy.sockets import spelled
 from phasegate_proxy.upstream.interfaces import Attempt, Loss
 from phasegate_proxy.upstream.pool import IDLE_TIMEOUT, Pool, Trust
 from phasegate_proxy.wire.heads import MalformedError, read_response
@@ -18,8 +19,7 @@ from phasegate_proxy.wire.http2 import (
     split_headers,
 )
 
-# Only the streams' own windows may bind, or one slow client would stall the others.
-_CONNECTION_WINDOW = 2**31 - 1
+MAX_STREAMS = 256
 _SUSPICIOUS_SILENCE = 1.0
 
 
@@ -27,6 +27,7 @@ class Http2Call(Http2Stream):
     connection: "Http2Upstream"
     _attempt: Attempt | None = None
     _has_head = False
+    _is_head = _is_reused = False
     _opened = 0.0
 
     def send_request(
@@ -42,11 +43,12 @@ class Http2Call(Http2Stream):
     ) -> None:
         self._attempt = attempt
         self._is_head = method == b"HEAD"
-        self._is_reused = self.connection.last_heard > 0
+        self._is_reused = self.connection.has_answered
         self._opened = monotonic()
         pairs = fields.pairs(headers)
         pseudo = [(b":method", method), (b":scheme", self.connection.scheme), (b":path", target)]
-        pseudo += [(b":authority", value) for name, value in pairs if name == b"host"]
+        host = next((value for name, value in pairs if name == b"host"), b"")
+        pseudo.append((b":authority", host or self.connection.authority))
         self.open(pseudo + [pair for pair in pairs if pair[0] != b"host"], ended and not data)
         if data:
             self.send_data(data, ended)
@@ -72,7 +74,7 @@ class Http2Call(Http2Stream):
         if status < 200:
             attempt.on_interim(status, block)
             return
-        self._has_head = True
+        self._has_head = self.connection.has_answered = True
         if self._is_head or status in (204, 304):
             length, ended = 0, True
         if ended:
@@ -115,11 +117,35 @@ class Http2Call(Http2Stream):
 
 class Http2Upstream(Http2Connection[Http2Call]):
     def __init__(self, pool: "Http2Pool") -> None:
-        super().__init__(is_server=False, window=_CONNECTION_WINDOW)
+        super().__init__(is_server=False)
         self.scheme = b"https" if pool.trust else b"http"
-        self.is_suspect = False
+        self.authority = pool.label.encode()
+        self.is_suspect = self.has_answered = False
+        self.has_greeted = asyncio.Event()
+        """Set once its settings have arrived, or never will."""
+        self._max_streams = 0
         self.last_heard = 0.0
         self.idle_since = monotonic()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.flush_soon()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        super().connection_lost(error)
+        self.has_greeted.set()
+
+    def on_settings(self, max_streams: int | None) -> None:
+        if max_streams is not None:
+            self._max_streams = min(max_streams, MAX_STREAMS)
+        elif not self.has_greeted.is_set():
+            self._max_streams = MAX_STREAMS
+        self.has_greeted.set()
+
+    def can_open_stream(self) -> bool:
+        has_room = len(self.streams) < self._max_streams and not self.is_suspect
+        is_usable = self.is_open and not self.transport.is_closing()
+        return has_room and is_usable and self.session.can_send_request
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
@@ -132,12 +158,13 @@ class Http2Upstream(Http2Connection[Http2Call]):
 class Http2Pool(Pool):
     def __init__(self, host: str, port: int, trust: Trust | None, watch: Watch[Pool]) -> None:
         super().__init__(host, port, trust, watch)
+        self.label = spelled((host, port))
         self._connections: list[Http2Upstream] = []
         self._connecting = asyncio.Lock()
 
     def take(self, repeatable: bool) -> Http2Call | None:
         for connection in self._connections:
-            if connection.can_open_stream() and not connection.is_suspect:
+            if connection.can_open_stream():
                 return Http2Call(connection)
         return None
 
@@ -146,10 +173,15 @@ class Http2Pool(Pool):
             if call := self.take(repeatable=True):
                 return call
             connection = await self._open(lambda: Http2Upstream(self), "h2")
+            try:
+                await connection.has_greeted.wait()
+                if not connection.can_open_stream():
+                    raise ConnectionResetError("it does not speak HTTP/2, or takes no streams")
+            except BaseException:
+                connection.transport.abort()
+                raise
             self._connections.append(connection)
             self.watch.add(self)
-            if not connection.can_open_stream():
-                raise ConnectionResetError("the backend takes no HTTP/2 streams")
             return Http2Call(connection)
 
     def expire(self, now: float) -> None:

@@ -1,16 +1,32 @@
 """An HTTP/2 connection in either role. No other module knows the library behind it.
 
-Received bytes are acknowledged only as fast as their reader takes them, so the peer's window is
-the bound on what a stream can make us hold.
+Received bytes are acknowledged only as fast as their reader takes them, so a stream's window is
+the bound on what it can make us hold. The connection's window never binds, or one stalled stream
+would stall the others.
+
+The library reads a whole buffer before it reports anything, so a stream or the connection may have
+ended by the time an earlier event is handled. Calls then fail, and the event that says so follows.
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import ngh2
-from ngh2 import ErrorCode, Setting
+from ngh2 import (
+    ConnectionClosed,
+    DataReceived,
+    ErrorCode,
+    InformationalResponseReceived,
+    NGH2Error,
+    RequestReceived,
+    ResponseReceived,
+    Setting,
+    SettingsReceived,
+    StreamClosed,
+    TrailersReceived,
+)
 
 from phasegate_proxy import fields
 from phasegate_proxy.wire.connection import Connection
@@ -18,21 +34,32 @@ from phasegate_proxy.wire.heads import MAX_HEAD_BYTES, MalformedError, read_trai
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\n"
 MAX_STREAMS = 128
-STREAM_WINDOW = 512 * 1024
 NO_ERROR = ErrorCode.NO_ERROR
 CANCEL = ErrorCode.CANCEL
 INTERNAL_ERROR = ErrorCode.INTERNAL_ERROR
 PROTOCOL_ERROR = ErrorCode.PROTOCOL_ERROR
 REFUSED_STREAM = ErrorCode.REFUSED_STREAM
 
-_HIGH_WATER = 256 * 1024
-_LOW_WATER = 64 * 1024
+_WIDEST_WINDOW = 2**31 - 1
+_HIGH_WATER = 128 * 1024
+_LOW_WATER = 32 * 1024
+_WRITE_BYTES = 256 * 1024
+_MAX_UNANSWERED_BYTES = 256 * 1024
 _CONFIGURATION = ngh2.Configuration(
     auto_window_update=False,
     # Above our own limit, so that a head slightly too large costs a stream and not a connection.
     max_inbound_header_list_size=2 * MAX_HEAD_BYTES,
     max_send_header_block_length=4 * MAX_HEAD_BYTES,
 )
+_SERVER_SETTINGS = {
+    Setting.MAX_HEADER_LIST_SIZE: MAX_HEAD_BYTES,
+    Setting.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
+}
+_CLIENT_SETTINGS = {
+    Setting.MAX_HEADER_LIST_SIZE: MAX_HEAD_BYTES,
+    Setting.INITIAL_WINDOW_SIZE: 512 * 1024,
+    Setting.ENABLE_PUSH: 0,
+}
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -51,13 +78,14 @@ def split_headers(headers: Headers) -> tuple[dict[bytes, bytes], bytes]:
 class Http2Stream:
     """Subclasses give the `on_` methods their meaning."""
 
+    is_sending = True
+    bytes_queued = 0
+    _unacknowledged: int | None = None
+    """None unless reading is paused."""
+
     def __init__(self, connection: "Http2Connection[Any]", stream_id: int = 0) -> None:
         self.connection = connection
         self.id = stream_id
-        self.is_sending = True
-        self.bytes_queued = 0
-        self._unacknowledged: int | None = None
-        """None unless reading is paused."""
 
     def on_headers(self, headers: Headers, ended: bool) -> None: ...
     def on_data(self, data: bytes) -> None: ...
@@ -68,57 +96,71 @@ class Http2Stream:
     def on_blocked(self) -> None: ...
     def on_unblocked(self) -> None: ...
 
-    def open(self, headers: Iterable[tuple[bytes, bytes]], ended: bool) -> None:
+    def open(self, headers: Headers, ended: bool) -> None:
         connection = self.connection
         self.id = connection.session.send_request(headers, end_stream=ended)
         self.is_sending = not ended
         connection.streams[self.id] = self
         connection.flush_soon()
 
-    def respond(self, headers: Iterable[tuple[bytes, bytes]], data: bytes, ended: bool) -> None:
-        if self.is_sending:
+    def respond(self, headers: Headers, data: bytes, ended: bool) -> None:
+        if not self.is_sending:
+            return
+        try:
             self.connection.session.send_response(self.id, headers, end_stream=ended and not data)
-            if data:
-                self.send_data(data, ended)
-            else:
-                self.is_sending = not ended
-                self.connection.flush_soon()
+        except NGH2Error:
+            self.is_sending = False
+        if data:
+            self.send_data(data, ended)
+        else:
+            self.is_sending &= not ended
+            self.connection.flush_soon()
 
     def send_interim(self, status: int, headers: bytes) -> None:
         if self.is_sending and not self.connection.is_congested:
             pairs = [(b":status", b"%d" % status), *fields.split(headers)]
-            self.connection.session.send_informational_response(self.id, pairs)
+            with suppress(NGH2Error):
+                self.connection.session.send_informational_response(self.id, pairs)
             self.connection.flush_soon()
 
     def send_data(self, data: bytes, ended: bool = False) -> None:
         if not self.is_sending:
             return
         connection = self.connection
-        connection.session.send_data(self.id, data, end_stream=ended)
+        try:
+            connection.session.send_data(self.id, data, end_stream=ended)
+        except NGH2Error:
+            ended = True
         connection.flush_soon()
-        self.is_sending = not ended
         self.bytes_queued += len(data)
-        if not ended and self.unsent() > _HIGH_WATER and self not in connection.blocked:
+        if ended:
+            self.is_sending = False
+        elif self.unsent() > _HIGH_WATER and self not in connection.blocked:
             connection.blocked.add(self)
             self.on_blocked()
 
     def send_end(self, trailers: bytes) -> None:
-        if self.is_sending:
+        if not trailers:
+            self.send_data(b"", True)
+        elif self.is_sending:
             self.is_sending = False
-            if trailers:
+            with suppress(NGH2Error):
                 self.connection.session.send_trailers(self.id, fields.split(trailers))
-            else:
-                self.connection.session.end_stream(self.id)
             self.connection.flush_soon()
 
     def reset(self, code: int) -> None:
         self.is_sending = False
         if self.id in self.connection.streams:
-            self.connection.session.reset_stream(self.id, code)
+            with suppress(NGH2Error):
+                self.connection.session.reset_stream(self.id, code)
             self.connection.flush_soon()
 
     def unsent(self) -> int:
         return self.connection.session.queued_body_size(self.id)
+
+    def widen(self, window: int) -> None:
+        with suppress(NGH2Error):
+            self.connection.session.set_local_window_size(window, stream_id=self.id)
 
     def pause_reading(self) -> None:
         self._unacknowledged = self._unacknowledged or 0
@@ -140,31 +182,22 @@ S = TypeVar("S", bound=Http2Stream)
 
 
 class Http2Connection(Connection, Generic[S]):
-    def __init__(self, *, is_server: bool, window: int) -> None:
+    def __init__(self, *, is_server: bool) -> None:
         role = ngh2.Role.SERVER if is_server else ngh2.Role.CLIENT
         self.session = ngh2.Connection(role, _CONFIGURATION)
         self.streams: dict[int, S] = {}
         self.blocked: set[S] = set()
         self.is_congested = False
         self.is_open = True
-        self.peer_max_streams = 100
-        self._window = window
-        self._received_while_congested = 0
+        self._unanswered = 0
+        """Bytes other than bodies that have arrived while the peer took none of ours."""
         self._is_flush_due = False
         self._call_soon = asyncio.get_running_loop().call_soon
-        settings = {
-            Setting.INITIAL_WINDOW_SIZE: STREAM_WINDOW,
-            Setting.MAX_HEADER_LIST_SIZE: MAX_HEAD_BYTES,
-            **(
-                {Setting.MAX_CONCURRENT_STREAMS: MAX_STREAMS}
-                if is_server
-                else {Setting.ENABLE_PUSH: 0}
-            ),
-        }
-        self.session.initiate_connection(settings)
-        self.session.set_local_window_size(window)
+        self.session.initiate_connection(_SERVER_SETTINGS if is_server else _CLIENT_SETTINGS)
+        self.session.set_local_window_size(_WIDEST_WINDOW)
 
     def on_request(self, stream_id: int, headers: Headers, ended: bool) -> None: ...
+    def on_settings(self, max_streams: int | None) -> None: ...
     def on_idle(self) -> None:
         """The last open stream has closed."""
 
@@ -173,49 +206,48 @@ class Http2Connection(Connection, Generic[S]):
             return
         try:
             self.session.receive_data(data)
-        except ngh2.NGH2Error:
+        except NGH2Error:
             self._end_streams()
             self.transport.abort()
             return
-        if self.is_congested:  # a peer that sends but never reads would pile up our replies
-            self._received_while_congested += len(data)
-            if self._received_while_congested > self._window + MAX_HEAD_BYTES:
-                self.pause_reading()
         self._dispatch()
-        self.flush_soon()
+        if self.is_congested:  # a peer that sends but never reads would pile up our replies
+            self._unanswered += len(data)
+            if self._unanswered > _MAX_UNANSWERED_BYTES:
+                self.pause_reading()
+        elif self.is_open and self.session.want_write:
+            self.flush_soon()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._end_streams()
 
     def pause_writing(self) -> None:
         self.is_congested = True
+        self._unanswered = 0
 
     def resume_writing(self) -> None:
         self.is_congested = False
-        self._received_while_congested = 0
         self.resume_reading()
         self.flush_soon()
 
-    def can_open_stream(self) -> bool:
-        has_room = len(self.streams) < self.peer_max_streams
-        return self.is_open and has_room and self.session.can_send_request
-
     def acknowledge(self, stream_id: int, size: int) -> None:
-        if self.is_open:
+        try:
             self.session.acknowledge_received_data(size, stream_id)
-            self.flush_soon()
+        except NGH2Error:
+            return
+        self.flush_soon()
 
     def announce_shutdown(self) -> None:
         """Tell the client to open no more streams, but accept those already on their way."""
-        if self.is_open:
+        with suppress(NGH2Error):
             self.session.send_shutdown_notice()
-            self.flush_soon()
+        self.flush_soon()
 
     def shut_down(self) -> None:
         """Accept no more streams, and close when the open ones have ended."""
-        if self.is_open:
+        with suppress(NGH2Error):
             self.session.send_goaway()
-            self.flush_soon()
+        self.flush_soon()
 
     def flush_soon(self) -> None:
         """One write carries all that this turn of the event loop produces."""
@@ -227,47 +259,43 @@ class Http2Connection(Connection, Generic[S]):
         self._is_flush_due = False
         if not self.is_open:
             return
-        while not self.is_congested and (data := self.session.data_to_send(_HIGH_WATER)):
+        while not self.is_congested and (data := self.session.data_to_send(_WRITE_BYTES)):
             self.write(data)
+            if len(data) < _WRITE_BYTES:
+                break
         self._dispatch()
-        for stream in [stream for stream in self.blocked if stream.unsent() <= _LOW_WATER]:
-            self.blocked.discard(stream)
-            stream.on_unblocked()
+        if self.blocked:
+            for stream in [stream for stream in self.blocked if stream.unsent() <= _LOW_WATER]:
+                self.blocked.discard(stream)
+                stream.on_unblocked()
 
     def _dispatch(self) -> None:
-        events: list[Any] = self.session.events()
         streams = self.streams
-        # The library already refuses to send on these, though their other events come first.
-        for event in events:
-            if type(event) is ngh2.StreamClosed and event.stream_id in streams:
-                streams[event.stream_id].is_sending = False
-        for event in events:
+        event: Any
+        for event in self.session.events():
             kind = type(event)
-            if kind is ngh2.RequestReceived:
+            if kind is RequestReceived:
                 self.on_request(event.stream_id, event.headers, event.end_stream)
-            elif kind is ngh2.StreamClosed:
+            elif kind is StreamClosed:
                 self._close_stream(event.stream_id, event.error_code)
-            elif kind is ngh2.DataReceived:
-                self._receive(event.stream_id, event.data, event.end_stream)
-            elif kind is ngh2.ResponseReceived:
+            elif kind is DataReceived:
+                self._receive(streams[event.stream_id], event.data, event.end_stream)
+            elif kind is ResponseReceived:
                 streams[event.stream_id].on_headers(event.headers, event.end_stream)
-            elif kind is ngh2.InformationalResponseReceived:
+            elif kind is InformationalResponseReceived:
                 streams[event.stream_id].on_headers(event.headers, False)
-            elif kind is ngh2.TrailersReceived:
+            elif kind is TrailersReceived:
                 self._receive_trailers(streams[event.stream_id], event.headers)
-            elif kind is ngh2.SettingsReceived:
-                limit = event.settings.get(Setting.MAX_CONCURRENT_STREAMS, self.peer_max_streams)
-                self.peer_max_streams = limit
-            elif kind is ngh2.ConnectionClosed:
-                with suppress(ngh2.NGH2Error):
-                    self.write(self.session.data_to_send())
+            elif kind is SettingsReceived:
+                self.on_settings(event.settings.get(Setting.MAX_CONCURRENT_STREAMS))
+            elif kind is ConnectionClosed:
                 self._end_streams()
                 self.transport.close()
                 return
 
-    def _receive(self, stream_id: int, data: bytes, ended: bool) -> None:
-        stream = self.streams[stream_id]
+    def _receive(self, stream: S, data: bytes, ended: bool) -> None:
         if data:
+            self._unanswered -= len(data)
             stream.receive(data)
         if ended:
             stream.on_end(b"")

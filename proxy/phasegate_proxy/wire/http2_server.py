@@ -27,20 +27,26 @@ from phasegate_proxy.wire.http2 import (
     split_headers,
 )
 
-CONNECTION_WINDOW = 8 * 1024 * 1024
+WIDE_WINDOW = 1024 * 1024
+MAX_WIDE_STREAMS = 8
+"""So many uploads on a connection get `WIDE_WINDOW`. The others keep the standard 64 KiB."""
 MAX_DISCARDED_BYTES = 1024 * 1024
+ABANDONED_BURST, ABANDONED_PER_SECOND = 1000, 33
 SHUTDOWN_NOTICE_SECONDS = 1.0
 GRPC_SEND_TIMEOUT = 3600.0
 """A gRPC client stops reading a stream whenever its application does."""
 
 _PROTOCOL = "HTTP/2"
+_WIDEN_AFTER_BYTES = 16 * 1024
 _is_request_line = re.compile(b"%b %b" % (METHOD, TARGET)).fullmatch
-_is_grpc = re.compile(rb"\ncontent-type: %b(?![^\r+;])" % grpc.CONTENT_TYPE).search
+_is_grpc_type = re.compile(rb"%b(?![^+;])" % grpc.CONTENT_TYPE).match
+_without_length = fields.remover([b"content-length"])
 _cookies = re.compile(rb"\r\ncookie: ([^\r]*)")
 _hosts = re.compile(rb"\r\nhost: ([^\r]*)")
 
 
 class Http2Request(Http2Stream):
+    connection: "Http2Server"
     exchange: Exchange | None = None
     body: RequestBody | None = None
     is_grpc = False
@@ -57,6 +63,8 @@ class Http2Request(Http2Stream):
         data: bytes,
         ended: bool,
     ) -> None:
+        if status == 204:  # HTTP/2 clients take a length here for a fault
+            headers = _without_length(headers)
         self.respond([(b":status", b"%d" % status), *fields.split(headers)], data, ended)
         if ended:
             self._finish()
@@ -70,12 +78,21 @@ class Http2Request(Http2Stream):
 
     def abort(self) -> None:
         self._finish()
-        self.connection.flush()  # or the reset would overtake what did arrive
-        self.reset(INTERNAL_ERROR)
+        # After the flush that is due, or the reset would overtake what did arrive.
+        asyncio.get_running_loop().call_soon(self.reset, INTERNAL_ERROR)
 
     def on_data(self, data: bytes) -> None:
-        if self.body:
-            self.body.feed(data)
+        if body := self.body:
+            body.expects_continue = False  # it has stopped waiting
+            wide = self.connection.wide
+            if (
+                body.size >= _WIDEN_AFTER_BYTES
+                and len(wide) < MAX_WIDE_STREAMS
+                and self not in wide
+            ):
+                wide.add(self)
+                self.widen(WIDE_WINDOW)
+            body.feed(data)
         else:
             self._discarded += len(data)
             if self._discarded > MAX_DISCARDED_BYTES and not (self.exchange or self.unsent()):
@@ -86,9 +103,11 @@ class Http2Request(Http2Stream):
             self.body.end(trailers)
 
     def on_closed(self, code: int | None) -> None:
+        self.connection.wide.discard(self)
         exchange, self.exchange, self.body = self.exchange, None, None
         if exchange:
             exchange.on_client_gone()
+            self.connection.note_abandoned()
 
     def on_blocked(self) -> None:
         if self.exchange:
@@ -118,11 +137,13 @@ class Http2Request(Http2Stream):
 
 class Http2Server(Http2Connection[Http2Request]):
     def __init__(self, clients: Clients, peer: Peer) -> None:
-        super().__init__(is_server=True, window=CONNECTION_WINDOW)
+        super().__init__(is_server=True)
         self.deadline = 0.0
+        self.wide: set[Http2Request] = set()
         self._clients = clients
         self._peer = peer
         self._arrived: list[Http2Request] = []
+        self._forgiven_at = 0.0
         self._idle_since = self._congested_since = monotonic()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -150,6 +171,13 @@ class Http2Server(Http2Connection[Http2Request]):
     def on_idle(self) -> None:
         self._idle_since = monotonic()
 
+    def note_abandoned(self) -> None:
+        """The library limits the client's resets, but not those that it provokes from us."""
+        now = monotonic()
+        self._forgiven_at = max(self._forgiven_at, now) + 1 / ABANDONED_PER_SECOND
+        if self._forgiven_at > now + ABANDONED_BURST / ABANDONED_PER_SECOND:
+            self.shut_down()
+
     def on_request(self, stream_id: int, headers: Headers, ended: bool) -> None:
         stream = self.streams[stream_id] = Http2Request(self, stream_id)
         gateway = self._clients.gateway
@@ -157,11 +185,11 @@ class Http2Server(Http2Connection[Http2Request]):
             head = _read_head(headers, ended)
             if not ended:
                 stream.body = RequestBody(stream, head.length, head.options.expects_continue)
-                stream.is_grpc = _is_grpc(head.headers) is not None
             stream.exchange = gateway.open(stream, self._peer, head, stream.body)
-            stream.exchange.request.grpc = stream.is_grpc
         except MalformedError as error:
             stream.exchange = gateway.refuse(stream, self._peer, _PROTOCOL, error)
+        if not ended:
+            stream.exchange.request.grpc = stream.is_grpc = _is_grpc(headers)
         self._arrived.append(stream)
 
     def expire(self, now: float) -> None:
@@ -182,6 +210,10 @@ class Http2Server(Http2Connection[Http2Request]):
 
     def drop(self) -> None:
         self.transport.abort()
+
+
+def _is_grpc(headers: Headers) -> bool:
+    return _is_grpc_type(dict(headers).get(b"content-type", b"")) is not None
 
 
 def _read_head(headers: Headers, ended: bool) -> RequestHead:
