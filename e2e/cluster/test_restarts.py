@@ -56,6 +56,8 @@ def test_broken_objects_affect_only_themselves_before_and_after_a_restart(
 
     assert statuses(proxy) == [200, 200, 503, 503]
     assert {event["type"] for event in wait_until(lambda: cluster.events("bad"))} == {"Warning"}
+    ours = cluster.kubectl("get", "events", "-A", "--field-selector=source=phasegate")
+    assert "ingress/bad" in ours.stdout
     assert "reqire" in wait_until(lambda: cluster.conditions("typo"))["Accepted"]["message"]
     assert wait_until(lambda: cluster.conditions("keyless"))["ResolvedRefs"]["status"] == "False"
 
