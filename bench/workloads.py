@@ -49,6 +49,8 @@ class Workload:
     http2: bool = False
     keep_alive: bool = True
     browser: bool = False
+    varied: bool = False
+    """No two heads alike, in either direction, so that nothing remembered is of use."""
     body_size: int = 0
     reply_size: int = 1024
     latency: bool = False
@@ -89,8 +91,11 @@ class Workload:
             headers = [f"{name}: {value}" for name, value in self.headers(token).items()]
             for host in self.host_names:
                 for prefix in self.prefixes:
-                    line = f"{self.method} {prefix}/items/42?x=1 HTTP/1.1"
-                    yield head(line, f"Host: {host}", *headers, *length) + b"x" * self.body_size
+                    for item in range(42, 20_042 if self.varied else 43):
+                        line = f"{self.method} {prefix}/items/{item}?x=1 HTTP/1.1"
+                        trace = [f"X-Trace: {item}"] if self.varied else []
+                        lines = (line, f"Host: {host}", *headers, *trace, *length)
+                        yield head(*lines) + b"x" * self.body_size
 
 
 TARGET = "/v1/items/42?x=1"
@@ -110,6 +115,7 @@ WORKLOADS = {
         Workload(
             "flood", "gateway, every request over its limit", gateway=True, users=100, refused=True
         ),
+        Workload("varied", "plain, with no target or header block ever repeated", varied=True),
         Workload("https", "plain, over TLS 1.3", tls=True, latency=True),
         Workload("http2", "plain, over HTTP/2 and TLS 1.3", tls=True, http2=True, latency=True),
         Workload("hosts", "plain, spread over 10,000 Ingresses", hosts=10_000),

@@ -116,6 +116,7 @@ def start_backend(rig: Rig, folder: Path) -> Process:
         server {{
             listen 127.0.0.1:{rig.backend_port} backlog=1024;
             if ($http_x_forwarded_for != 127.0.0.1) {{ return 400; }}
+            {"add_header ETag $request_id;" if workload.varied else ""}
             if ($args != x=1) {{ return 400; }}
             location {"/v2/" if workload.gateway else "/"} {{ {content} }}
             {"location / { return 404; }" if workload.gateway else ""}

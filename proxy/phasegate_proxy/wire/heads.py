@@ -6,7 +6,7 @@ llhttp judges the syntax. One pass of a pattern then finds the few fields that a
 import re
 import time
 from email.utils import formatdate
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import httptools
 from msgspec import Struct
@@ -21,19 +21,23 @@ SERVER = b"\r\nServer: phasegate"
 METHOD = rb"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,64}"
 TARGET = rb"[^\0- \x7f]+"
 
-_HOP_BY_HOP = rb"connection|keep-alive|proxy-connection|transfer-encoding|te|upgrade|http2-settings"
-# Each empty group marks a field as present. A lone `Connection: keep-alive` needs no more study.
-_EITHER_WAY = rb"content-length:([^\r]*)|connection: keep-alive(?![^\r])()|(?:%b):()"
-_scan_request = re.compile(
-    rb"(?i)(?:\r\n(?:host:(?(2)())[ \t]*([^\r]*)|user-agent:[ \t]*([^\r]*)|%b|(?:%b):()|)[^\r]*)*"
-    % (_EITHER_WAY % (_HOP_BY_HOP + b"|expect"), forwarded.NAMES)
-).match
+_HOP_BY_HOP = (
+    rb"connection|keep-alive|proxy-connection|transfer-encoding|te|upgrade|http2-settings|expect"
+)
+_HOP_BY_HOP_NAMES = frozenset(_HOP_BY_HOP.split(b"|"))
+# The look-ahead passes over most lines at their first letter.
+_notable_in_request = re.compile(
+    rb"(?i)\n(?=[cefhkptux])(host|user-agent|content-length|%b|%b):[ \t]*([^\r]*)"
+    % (_HOP_BY_HOP, forwarded.NAMES)
+).findall
 _scan_response = re.compile(
-    rb"(?i)(?:\r\n(?:date:()|server:()|%b|)[^\r]*)*" % (_EITHER_WAY % _HOP_BY_HOP)
+    rb"(?i)(?:\r\n(?:date:()|server:()|content-length:([^\r]*)|(?:%b):()|)[^\r]*)*" % _HOP_BY_HOP
 ).match
-_hop_by_hop = re.compile(rb"\n((?i:%b|expect)):([^\r]*)" % _HOP_BY_HOP).findall
-_strip_hop_by_hop = partial(re.compile(rb"\r\n(?i:%b|expect):[^\r]*" % _HOP_BY_HOP).sub, b"")
-_strip_from_trailers = fields.remover([b"content-length", b"host", b"authorization", b"cookie"])
+"""Each empty group marks a field as present."""
+_split_at_hop_by_hop = re.compile(rb"(\r\n(?i:%b):[^\r]*)" % _HOP_BY_HOP).split
+_strip_from_trailers = fields.remover(
+    [b"content-length", b"host", b"authorization", b"cookie", *_HOP_BY_HOP_NAMES]
+)
 _NOT_REMOVABLE = {b"close", b"keep-alive", b"upgrade", b"te", b"host", b"content-length"}
 # A tunnel that carries HTTP would take requests past every guard.
 _CARRIES_HTTP = (b"h2", b"http", b"tls")
@@ -54,11 +58,16 @@ class Options(Struct, frozen=True, gc=False):
     keep_alive: bool = False
     chunked: bool = False
     upgrade: bytes = b""
+    asks_to_upgrade: bool = False
     expects_continue: bool = False
+    expects_more: bool = False
+    """Whether it expects something that we do not know."""
+    accepts_trailers: bool = False
+    listed: frozenset[bytes] = frozenset()
+    """Other fields that `Connection` says are for this hop only."""
 
 
 _NO_OPTIONS = Options()
-_KEEP_ALIVE = Options(keep_alive=True)
 
 
 class RequestHead(Struct, gc=False):
@@ -88,23 +97,31 @@ def _request_fields(block: bytes) -> tuple[bytes, bytes | None, bytes, int | Non
     if len(block) > 4 * MAX_HEADERS and block.count(b"\n") > MAX_HEADERS:
         raise MalformedError(f"there are more than {MAX_HEADERS} headers", 431)
     _check(block)
-    found = _scan_request(block).groups()  # type: ignore[union-attr]
-    second_host, host, agent, length, keep_alive, hop_by_hop, is_forwarded = found
-    if second_host is not None:
-        raise MalformedError("there are several Host headers")
+    host = length = None
+    agent = b""
+    is_forwarded = has_options = False
+    for name, value in _notable_in_request(block):
+        name = name.lower()
+        if name == b"host":
+            if host is not None:
+                raise MalformedError("there are several Host headers")
+            host = value.rstrip()
+        elif name == b"user-agent":
+            agent = value
+        elif name == b"content-length":
+            length = _number(value)
+        elif name in _HOP_BY_HOP_NAMES:
+            has_options = True
+        else:
+            is_forwarded = True
     options = _NO_OPTIONS
-    if hop_by_hop is not None:
-        block, options = _take_options(block, is_request=True)
-    elif keep_alive is not None:
-        block, options = _strip_hop_by_hop(block), _KEEP_ALIVE
-    return (
-        block,
-        host and host.rstrip(),
-        agent or b"",
-        None if length is None else _number(length),
-        is_forwarded is not None,
-        options,
-    )
+    if has_options:
+        block, options = _take_options(block)
+        if options.expects_more:
+            raise MalformedError("the only expectation is 100-continue", 417)
+        if options.accepts_trailers:
+            block += b"\r\nTE: trailers"
+    return block, host, agent, length, is_forwarded, options
 
 
 def read_response(block: bytes) -> tuple[bytes, int | None, Options]:
@@ -116,12 +133,10 @@ def read_response(block: bytes) -> tuple[bytes, int | None, Options]:
 def read_response_fields(block: bytes) -> tuple[bytes, int | None, Options, bool]:
     """Like `read_response`, but says whether there is a Date instead of adding one."""
     _check(block)
-    date, server, length, keep_alive, hop_by_hop = _scan_response(block).groups()  # type: ignore[union-attr]
+    date, server, length, hop_by_hop = _scan_response(block).groups()  # type: ignore[union-attr]
     options = _NO_OPTIONS
     if hop_by_hop is not None:
-        block, options = _take_options(block, is_request=False)
-    elif keep_alive is not None:
-        block, options = _strip_hop_by_hop(block), _KEEP_ALIVE
+        block, options = _take_options(block)
     if server is None:
         block += SERVER
     return block, None if length is None else _number(length), options, date is not None
@@ -129,7 +144,7 @@ def read_response_fields(block: bytes) -> tuple[bytes, int | None, Options, bool
 
 def read_trailers(block: bytes) -> bytes:
     _check(block)
-    return _strip_from_trailers(_strip_hop_by_hop(block))
+    return _strip_from_trailers(block)
 
 
 def date_line() -> bytes:
@@ -166,30 +181,38 @@ def _check(block: bytes) -> None:
         raise MalformedError(f"bad header: {error}") from None
 
 
-def _take_options(block: bytes, *, is_request: bool) -> tuple[bytes, Options]:
+def _take_options(block: bytes) -> tuple[bytes, Options]:
+    pieces = _split_at_hop_by_hop(block)
+    block, options = b"".join(pieces[::2]), _options[b"".join(pieces[1::2])]
+    if options.listed:
+        lines = block.split(b"\r\n")
+        block = b"\r\n".join(
+            line for line in lines if line.partition(b":")[0].lower() not in options.listed
+        )
+    return block, options
+
+
+@Memo
+def _options(block: bytes) -> Options:
     said: dict[bytes, list[bytes]] = {}
-    for name, value in _hop_by_hop(block):
-        said.setdefault(name.lower(), []).append(value)
+    for name, value in fields.pairs(block):
+        said.setdefault(name, []).append(value)
     connection = fields.tokens(said.get(b"connection", ()))
     codings = fields.tokens(said.get(b"transfer-encoding", ()))
     if b"transfer-encoding" in said and codings != [b"chunked"]:
         is_framed = codings[-1:] == [b"chunked"] and codings.count(b"chunked") == 1
         raise MalformedError("the only transfer coding is chunked", 501 if is_framed else 400)
     expectations = fields.tokens(said.get(b"expect", ()))
-    if is_request and expectations not in ([], [b"100-continue"]):
-        raise MalformedError("the only expectation is 100-continue", 417)
-    upgrade = b",".join(said.get(b"upgrade", ())).strip()
+    upgrade = b",".join(said.get(b"upgrade", ()))
     carries_http = any(name.startswith(_CARRIES_HTTP) for name in fields.tokens([upgrade]))
-    if carries_http or (is_request and b"upgrade" not in connection):
-        upgrade = b""
-
-    block = _strip_hop_by_hop(block)
-    if listed := set(connection) - _NOT_REMOVABLE:
-        lines = block.split(b"\r\n")
-        block = b"\r\n".join(
-            line for line in lines if line.partition(b":")[0].lower() not in listed
-        )
-    if is_request and b"trailers" in fields.tokens(said.get(b"te", ())):
-        block += b"\r\nTE: trailers"
-    close, keep_alive = b"close" in connection, b"keep-alive" in connection
-    return block, Options(close, keep_alive, bool(codings), upgrade, bool(expectations))
+    return Options(
+        close=b"close" in connection,
+        keep_alive=b"keep-alive" in connection,
+        chunked=bool(codings),
+        upgrade=b"" if carries_http else upgrade,
+        asks_to_upgrade=b"upgrade" in connection,
+        expects_continue=bool(expectations),
+        expects_more=expectations not in ([], [b"100-continue"]),
+        accepts_trailers=b"trailers" in fields.tokens(said.get(b"te", ())),
+        listed=frozenset(connection) - _NOT_REMOVABLE,
+    )

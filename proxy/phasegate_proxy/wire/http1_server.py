@@ -259,7 +259,7 @@ class Http1Server(Connection):
             self._refuse(error)
             return
         self._keep_alive = not options.close and (not is_old or options.keep_alive)
-        if options.upgrade and not (body or is_old):
+        if options.asks_to_upgrade and not (body or is_old):
             exchange.request.upgrade = options.upgrade
         self._exchange = exchange
         self.deadline = inf
