@@ -253,6 +253,9 @@ spec:
                           type: array
                           items:
                             type: string
+                        removeUnderscored:
+                          description: Also drop those with `_` in their name. Default false.
+                          type: boolean
                     set:
                       description: Sets `vars.NAME` to an expression's value. One with no value leaves it unset.
                       type: object
@@ -1426,6 +1429,9 @@ spec:
                           type: array
                           items:
                             type: string
+                        removeUnderscored:
+                          description: Also drop those with `_` in their name. Default false.
+                          type: boolean
                     rateLimit:
                       description: Admits at most `requests` in any window of `per`.
                       type: object
@@ -1627,11 +1633,18 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                     properties:
                       protocol:
-                        description: Overrides the Service port's appProtocol.
+                        description: Overrides the Service port's appProtocol. Upgrades and chunked bodies need 1.1.
                         type: string
                         enum:
                         - http1
+                        - http1.0
                         - http2
+                      connection:
+                        description: A Connection header to send over HTTP/1.
+                        type: string
+                        enum:
+                        - close
+                        - keep-alive
                       tls:
                         description: Speaks TLS to the backend and verifies its certificate.
                         type: object
@@ -1711,6 +1724,9 @@ spec:
                           idle:
                             description: Longest silence in a response body, gRPC call or WebSocket. Default 1h.
                             type: string
+                          send:
+                            description: How long the backend may take none of the body. By default `read`.
+                            type: string
                           total:
                             description: For the whole exchange. No limit by default.
                             type: string
@@ -1776,6 +1792,9 @@ spec:
                           ttl:
                             description: The cookie's life. By default the browser's.
                             type: string
+                          expires:
+                            description: The same, as a date for very old clients.
+                            type: string
                           domain:
                             description: The cookie's domain. By default only the request's host.
                             type: string
@@ -1790,6 +1809,12 @@ spec:
                             - Unset
                           secure:
                             description: Mark it Secure on plain HTTP too. On HTTPS it always is. Default false.
+                            type: boolean
+                          rebalance:
+                            description: New endpoints take their share of existing clients. Default false.
+                            type: boolean
+                          failover:
+                            description: If false, a request is not retried away from its cookie's endpoint. Default true.
                             type: boolean
                       ejection:
                         description: Avoids a failing endpoint for a while, as long as another one is healthy.
@@ -1849,7 +1874,7 @@ spec:
                                   minLength: 1
                                   maxLength: 253
                                 port:
-                                  description: The port's number or name.
+                                  description: The port's number or name, or `*` for the first.
                                   x-kubernetes-int-or-string: true
                             weight:
                               description: The percentage of requests; with `when`, of those that match.
@@ -1859,6 +1884,9 @@ spec:
                             when:
                               description: Which requests. These entries are tried first.
                               type: string
+                            sticky:
+                              description: Whether `affinity` keeps a client on this Service. Default true.
+                              type: boolean
                       mirror:
                         description: Sends a copy of requests to another Service and ignores its answers.
                         type: object
@@ -1880,13 +1908,78 @@ spec:
                                 minLength: 1
                                 maxLength: 253
                               port:
-                                description: The port's number or name.
+                                description: The port's number or name, or `*` for the first.
                                 x-kubernetes-int-or-string: true
                           percent:
                             description: The percentage of requests to copy. Default 100.
                             type: number
                             minimum: 0
                             maximum: 100
+                      fallback:
+                        description: Takes the requests while the backend has no endpoints.
+                        type: object
+                        required:
+                        - name
+                        - port
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          name:
+                            description: The Service's name.
+                            type: string
+                            minLength: 1
+                            maxLength: 253
+                          port:
+                            description: The port's number or name, or `*` for the first.
+                            x-kubernetes-int-or-string: true
+                      errorPages:
+                        description: Replaces errors with a Service's answer to `GET /`, whose status the client then gets. The Service is told the status in X-Code. A platform policy's refusals are never replaced.
+                        type: object
+                        required:
+                        - service
+                        - statuses
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          service:
+                            description: What serves the pages.
+                            type: object
+                            required:
+                            - name
+                            - port
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              name:
+                                description: The Service's name.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                              port:
+                                description: The port's number or name, or `*` for the first.
+                                x-kubernetes-int-or-string: true
+                          statuses:
+                            description: Those to replace.
+                            type: array
+                            minItems: 1
+                            items:
+                              type: integer
+                              format: int64
+                              minimum: 300
+                              maximum: 599
+                          fromBackend:
+                            description: Replace the backend's too, not only the proxy's. Default true.
+                            type: boolean
+                      bandwidth:
+                        description: Slows each response down.
+                        type: object
+                        required:
+                        - rate
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          rate:
+                            description: Bytes a second, as in 500Ki.
+                            x-kubernetes-int-or-string: true
+                          after:
+                            description: How much of the body is sent at full speed first. Default 0.
+                            x-kubernetes-int-or-string: true
                       rewriteLocation:
                         description: Replaces the start of a Location or Refresh URL.
                         type: array
@@ -2025,6 +2118,9 @@ spec:
                           type: array
                           items:
                             type: string
+                        removeUnderscored:
+                          description: Also drop those with `_` in their name. Default false.
+                          type: boolean
                     compress:
                       description: Compresses the body for clients that accept it. Event streams and gRPC are left alone.
                       type: object

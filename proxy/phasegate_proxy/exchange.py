@@ -16,6 +16,7 @@ from phasegate_proxy.pump import Pump
 from phasegate_proxy.request import REASONS, Reply, Request, refusal
 from phasegate_proxy.stages import StageRunner
 from phasegate_proxy.upstream.relay import Relay
+from phasegate_proxy.upstream.stand_ins import advice_in
 from phasegate_proxy.wire.heads import SERVER, date_line
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class Exchange(Struct, eq=False):
     has_sent_head: bool = False
     is_grpc_refusal: bool = False
     is_over: bool = False
+    has_asked_for_page: bool = False
 
     def start(self) -> None:
         if self.request.status:  # it failed while its first bytes were being read
@@ -122,6 +124,8 @@ class Exchange(Struct, eq=False):
         ended: bool,
     ) -> None:
         request = self.request
+        if self.pipeline.has_error_pages and self._turn_to_page(status, headers):
+            return
         request.status = status
         if added := request.added_response_headers:
             headers = superseded(headers, added) + added
@@ -167,6 +171,28 @@ class Exchange(Struct, eq=False):
             relay.start()
         else:
             self._reply(_NOT_FOUND)
+
+    def _turn_to_page(self, status: int, headers: bytes) -> bool:
+        """Have the error page answer instead, if there is one for this response."""
+        request = self.request
+        found = self.pipeline.plan(request).error_pages
+        if not found or self.has_asked_for_page or self.verdict or request.grpc:
+            return False
+        key, pages = found
+        if isinstance(self.producer, Relay):
+            is_covered = pages.from_backend
+        else:  # a tenant's Service must not hear from a client that the platform turned away
+            is_covered = bool(request.failure) or request.refused_by in self.pipeline.tenant_guards
+        if not (is_covered and status in pages.statuses):
+            return False
+        if not (relay := self.gateway.page_relay(self, request, status, key)):
+            return False
+        self._stop()
+        self.has_asked_for_page = True
+        request.added_response_headers += advice_in(headers)
+        self.producer = relay
+        relay.start()
+        return True
 
     def _reply(self, reply: Reply) -> None:
         status, headers, body = reply.status, reply.headers, reply.body

@@ -17,13 +17,17 @@ from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.redirections import redirect
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.router import Route
+from phasegate_proxy.upstream import stand_ins
 from phasegate_proxy.upstream.interfaces import Sink
 from phasegate_proxy.upstream.mirror import Mirrors
+from phasegate_proxy.upstream.pacing import PacedRelay
+from phasegate_proxy.upstream.plan import Plan, can_serve
 from phasegate_proxy.upstream.relay import Relay
 from phasegate_proxy.wire.heads import MalformedError, RequestHead
 
 _ABSOLUTE_TARGET = re.compile(rb"(?i:https?)://([^/?]+)/?(.*)")
 _without_host = fields.remover([b"host"])
+_PAGE_PLAN = Plan(read_timeout=10.0)
 _NO_PATH = Path(b"", "")
 _MISDIRECTED = refusal(421, "connect with this host's name as the TLS server name")
 
@@ -115,9 +119,20 @@ class Gateway:
             backend = plan.divide(request, backend, self.configuration.backends)
         if backend is None:
             return None
+        if plan.fallback and not can_serve(backend):
+            backend = self.configuration.backends.get(plan.fallback)
+            request.headers = stand_ins.told(request, 503)
         if plan.mirror:
             self.mirrors.offer(request, plan, plan.mirror)
-        return Relay(sink, request, plan, backend, self.relays)
+        return (PacedRelay if plan.bandwidth else Relay)(sink, request, plan, backend, self.relays)
+
+    def page_relay(self, sink: Sink, request: Request, status: int, key: str) -> Relay | None:
+        """A relay to the Service with the page for `status`, if that can serve."""
+        if not can_serve(backend := self.configuration.backends.get(key)):
+            return None
+        return Relay(
+            sink, stand_ins.page_request(request, status), _PAGE_PLAN, backend, self.relays
+        )
 
     def _leads_elsewhere(self, name: str, path: Path, route: Route) -> bool:
         """Whether a backend could read the path as one that this route's guards do not cover."""

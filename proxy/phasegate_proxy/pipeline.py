@@ -39,6 +39,8 @@ class Pipeline:
         self.strip_owned: Callable[[bytes], bytes] | None = fields.remover(owned) if owned else None
 
         self._content = [policy.content for policy in content if policy.content]
+        self.has_error_pages = any("error_pages" in step.parts for step in self._content)
+        self.tenant_guards = frozenset(guard for policy in tenants for guard in policy.guards)
         self._plan_of = lru_cache(maxsize=64)(_merge)
         conditional = any(step.conditions for step in self._content)
         self.fixed_plan = None if conditional else _merge(tuple(self._content))

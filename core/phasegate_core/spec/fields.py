@@ -150,4 +150,7 @@ class ServiceRef(Spec, frozen=True, kw_only=True):
     """One port of a Service in the policy's namespace."""
 
     name: Annotated[Name, doc("The Service's name.")]
-    port: Annotated[Annotated[int, Meta(ge=1, le=65535)] | str, doc("The port's number or name.")]
+    port: Annotated[
+        Annotated[int, Meta(ge=1, le=65535)] | str,
+        doc("The port's number or name, or `*` for the first."),
+    ]

@@ -35,6 +35,7 @@ class HeaderChanges(Spec, frozen=True, kw_only=True):
     ] = {}
     add: Annotated[dict[HeaderName, HeaderValue], doc("Adds headers beside existing ones.")] = {}
     remove: Annotated[list[HeaderName], doc("Headers to drop.")] = []
+    remove_underscored: Annotated[bool, doc("Also drop those with `_` in their name.")] = False
 
     def problems(self) -> Iterator[tuple[str, str]]:
         for field, names in (("add", self.add), ("remove", self.remove)):

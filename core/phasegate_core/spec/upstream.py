@@ -18,6 +18,7 @@ from phasegate_core.spec.fields import (
     Spec,
     Token,
     doc,
+    size_in_bytes,
 )
 from phasegate_core.spec.tls import Ciphers, KeyPairRef, VerifyDepth, Versions, authority_problems
 
@@ -35,6 +36,9 @@ class Timeouts(Spec, frozen=True, kw_only=True):
     idle: Annotated[
         Duration | None,
         doc("Longest silence in a response body, gRPC call or WebSocket. Default 1h."),
+    ] = None
+    send: Annotated[
+        Duration | None, doc("How long the backend may take none of the body. By default `read`.")
     ] = None
     total: Annotated[Duration | None, doc("For the whole exchange. No limit by default.")] = None
 
@@ -82,6 +86,7 @@ class Affinity(Spec, frozen=True, kw_only=True):
     cookie: Annotated[Token, doc("The cookie's name.")] = "phasegate-affinity"
     path: Annotated[str, Meta(pattern=r"^/[!-:<-~]*$"), doc("The cookie's path.")] = "/"
     ttl: Annotated[Duration | None, doc("The cookie's life. By default the browser's.")] = None
+    expires: Annotated[Duration | None, doc("The same, as a date for very old clients.")] = None
     domain: Annotated[
         Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,254}$")] | None,
         doc("The cookie's domain. By default only the request's host."),
@@ -90,6 +95,10 @@ class Affinity(Spec, frozen=True, kw_only=True):
         Literal["Strict", "Lax", "None", "Unset"], doc("Its SameSite attribute.")
     ] = "Lax"
     secure: Annotated[bool, doc("Mark it Secure on plain HTTP too. On HTTPS it always is.")] = False
+    rebalance: Annotated[bool, doc("New endpoints take their share of existing clients.")] = False
+    failover: Annotated[
+        bool, doc("If false, a request is not retried away from its cookie's endpoint.")
+    ] = True
 
 
 class Ejection(Spec, frozen=True, kw_only=True):
@@ -116,6 +125,7 @@ class Split(Spec, frozen=True, kw_only=True):
         Percent | None, doc("The percentage of requests; with `when`, of those that match.")
     ] = None
     when: Annotated[Condition | None, doc("Which requests. These entries are tried first.")] = None
+    sticky: Annotated[bool, doc("Whether `affinity` keeps a client on this Service.")] = True
 
     def problems(self) -> Iterator[tuple[str, str]]:
         if self.weight is None and self.when is None:
@@ -127,6 +137,30 @@ class Mirror(Spec, frozen=True, kw_only=True):
 
     service: Annotated[ServiceRef, doc("Where the copies go.")]
     percent: Annotated[Percent, doc("The percentage of requests to copy.")] = 100
+
+
+class ErrorPages(Spec, frozen=True, kw_only=True):
+    """Replaces errors with a Service's answer to `GET /`, whose status the client then gets.
+
+    The Service is told the status in X-Code. A platform policy's refusals are never replaced.
+    """
+
+    service: Annotated[ServiceRef, doc("What serves the pages.")]
+    statuses: Annotated[
+        list[Annotated[int, Meta(ge=300, le=599)]], Meta(min_length=1), doc("Those to replace.")
+    ]
+    from_backend: Annotated[bool, doc("Replace the backend's too, not only the proxy's.")] = True
+
+
+class Bandwidth(Spec, frozen=True, kw_only=True):
+    """Slows each response down."""
+
+    rate: Annotated[Size, doc("Bytes a second, as in 500Ki.")]
+    after: Annotated[Size, doc("How much of the body is sent at full speed first.")] = 0
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if not size_in_bytes(self.rate):
+            yield "rate", "must be more than 0"
 
 
 class BackendTls(Spec, frozen=True, kw_only=True):
@@ -175,7 +209,11 @@ class Proxy(Spec, frozen=True, kw_only=True):
     """How requests are relayed to the backend."""
 
     protocol: Annotated[
-        Literal["http1", "http2"] | None, doc("Overrides the Service port's appProtocol.")
+        Literal["http1", "http1.0", "http2"] | None,
+        doc("Overrides the Service port's appProtocol. Upgrades and chunked bodies need 1.1."),
+    ] = None
+    connection: Annotated[
+        Literal["keep-alive", "close"] | None, doc("A Connection header to send over HTTP/1.")
     ] = None
     tls: BackendTls | None = None
     timeouts: Timeouts | None = None
@@ -186,6 +224,11 @@ class Proxy(Spec, frozen=True, kw_only=True):
     circuit_breaker: CircuitBreaker | None = None
     split: Annotated[list[Split] | None, doc("Other Services that take a share.")] = None
     mirror: Mirror | None = None
+    fallback: Annotated[
+        ServiceRef | None, doc("Takes the requests while the backend has no endpoints.")
+    ] = None
+    error_pages: ErrorPages | None = None
+    bandwidth: Bandwidth | None = None
     rewrite_location: Annotated[
         Replacements | None, doc("Replaces the start of a Location or Refresh URL.")
     ] = None

@@ -1,7 +1,8 @@
 """Changes the request's headers or, in the response phase, the response's."""
 
+import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from phasegate_core.expressions import EvaluationError
 from phasegate_core.spec.fields import sees_response
@@ -12,6 +13,7 @@ from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, StepContext
 
 _hosts = fields.finder(b"host")
+_UNDERSCORED = re.compile(rb"\r\n([^:_]*+_[^:]*):[^\r]*")
 _NO_HOST = refusal(500, "a policy sets Host to an expression that has no value")
 
 
@@ -52,17 +54,18 @@ def build(settings: HeaderChanges, context: StepContext) -> Action:
 
         return change_response
 
-    names = frozenset(map(_identity, (*settings.set, *settings.add, *settings.remove)))
+    names = frozenset(map(identity, (*settings.set, *settings.add, *settings.remove)))
     sets_host = b"host" in names
 
     @lru_cache(maxsize=16)
     def changer_sparing(spared: frozenset[str | bytes]) -> Callable[[Request, bytes], bytes]:
         allowed = HeaderChanges(
-            set={n: value for n, value in settings.set.items() if _identity(n) not in spared},
-            add={n: value for n, value in settings.add.items() if _identity(n) not in spared},
-            remove=[name for name in settings.remove if _identity(name) not in spared],
+            set={n: value for n, value in settings.set.items() if identity(n) not in spared},
+            add={n: value for n, value in settings.add.items() if identity(n) not in spared},
+            remove=[name for name in settings.remove if identity(name) not in spared],
+            remove_underscored=settings.remove_underscored,
         )
-        return _changer(allowed, context)
+        return _changer(allowed, context, spared)
 
     def change_request(request: Request) -> Reply | None:
         if context.platform:
@@ -74,13 +77,25 @@ def build(settings: HeaderChanges, context: StepContext) -> Action:
     return change_request
 
 
-def _identity(name: str) -> bytes:
+def identity(name: str) -> bytes:
     return name.lower().replace("_", "-").replace(".", "-").encode()
 
 
-def _changer(settings: HeaderChanges, context: StepContext) -> Callable[[Request, bytes], bytes]:
+def _changer(
+    settings: HeaderChanges, context: StepContext, spared: frozenset[str | bytes] = frozenset()
+) -> Callable[[Request, bytes], bytes]:
     after_response = sees_response(context.phase)
     remove = fields.remover(name.encode() for name in (*settings.set, *settings.remove))
+    if settings.remove_underscored:
+        remove = partial(_without_underscored, remove, spared)
     replacements = compile_headers(settings.set, after_response=after_response)
     additions = compile_headers(settings.add, after_response=after_response)
     return lambda request, block: remove(block) + replacements(request) + additions(request)
+
+
+def _without_underscored(
+    remove: Callable[[bytes], bytes], spared: frozenset[str | bytes], block: bytes
+) -> bytes:
+    return _UNDERSCORED.sub(
+        lambda line: line[0] if identity(line[1].decode()) in spared else b"", remove(block)
+    )

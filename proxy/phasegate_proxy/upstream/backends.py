@@ -109,8 +109,12 @@ class Backend:
         trust = dial.trust or (Trust() if entry.tls else None)
         if trust and not trust.server_name:
             trust = replace(trust, server_name=entry.server_name)
-        kind = Http2Pool if (entry.http2 if dial.http2 is None else dial.http2) else Http1Pool
-        pool = endpoint.pools[dial] = kind(*endpoint.address, trust, self.owner.pools)
+        pool: Pool
+        if entry.http2 if dial.http2 is None else dial.http2:
+            pool = Http2Pool(*endpoint.address, trust, self.owner.pools)
+        else:
+            pool = Http1Pool(*endpoint.address, trust, self.owner.pools, dial.wording)
+        endpoint.pools[dial] = pool
         return pool
 
     def eject(self, endpoint: Endpoint, seconds: float) -> None:

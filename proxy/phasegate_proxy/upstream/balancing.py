@@ -1,12 +1,14 @@
 """Ways to choose an endpoint. Each is given at least one to choose from."""
 
 import random
+import re
 from bisect import bisect
 from collections.abc import Callable
+from email.utils import formatdate
 from hashlib import blake2s
 from math import ceil, exp
 from operator import attrgetter
-from time import monotonic
+from time import monotonic, time
 
 from phasegate_core.expressions import EvaluationError, compile_expression
 from phasegate_core.spec.fields import seconds
@@ -17,6 +19,7 @@ from phasegate_proxy.upstream.backends import Endpoint, Members
 
 _LATENCY_MEMORY_SECONDS = 10.0
 _LEAST_LATENCY = 0.001
+_is_place = re.compile("[0-9a-f]{8}").fullmatch
 
 Chooser = Callable[[Members, Request], Endpoint]
 
@@ -81,6 +84,7 @@ def chooser(settings: Balancing) -> Chooser:
 class StickyCookie:
     def __init__(self, settings: Affinity) -> None:
         self._name = settings.cookie
+        self._settings = settings
         self._always_secure = settings.secure or settings.same_site == "None"  # or browsers drop it
         self._attributes = f"; Path={settings.path}; HttpOnly"
         if settings.same_site != "Unset":
@@ -91,11 +95,32 @@ class StickyCookie:
             self._attributes += f"; Max-Age={ceil(seconds(settings.ttl))}"
 
     def endpoint(self, members: Members, request: Request) -> Endpoint | None:
-        return members.by_cookie.get(request.cookie_map.get(self._name, ""))
+        """To rebalance, the cookie also holds a place on the ring, which a newcomer may take."""
+        name, _, place = request.cookie_map.get(self._name, "").partition("-")
+        endpoint = members.by_cookie.get(name)
+        if endpoint and self._settings.rebalance and _is_place(place):
+            points, owners = members.ring
+            return owners[bisect(points, int(place, 16)) - 1]
+        return endpoint
 
-    def header(self, endpoint: Endpoint, request: Request) -> bytes:
+    def forbids_retry(self, members: Members, request: Request) -> bool:
+        return not self._settings.failover and self.endpoint(members, request) is not None
+
+    def header(self, endpoint: Endpoint, members: Members, request: Request) -> bytes:
         """The line that ties the client to `endpoint`, unless it already is."""
-        if request.cookie_map.get(self._name) == endpoint.cookie:
+        if request.cookie_map.get(self._name, "").partition("-")[0] == endpoint.cookie:
             return b""
+        value, attributes = endpoint.cookie, self._attributes
+        if self._settings.rebalance:
+            value += f"-{_place_of(endpoint, members):08x}"
+        if life := self._settings.expires:
+            attributes += f"; Expires={formatdate(time() + seconds(life), usegmt=True)}"
         secure = "; Secure" if self._always_secure or request.scheme == "https" else ""
-        return f"\r\nSet-Cookie: {self._name}={endpoint.cookie}{self._attributes}{secure}".encode()
+        return f"\r\nSet-Cookie: {self._name}={value}{attributes}{secure}".encode()
+
+
+def _place_of(endpoint: Endpoint, members: Members) -> int:
+    """A random place on the stretches of the ring that are the endpoint's."""
+    start, points = random.choice(endpoint.points), members.ring[0]
+    following = bisect(points, start)
+    return random.randrange(start, points[following] if following < len(points) else 1 << 32)

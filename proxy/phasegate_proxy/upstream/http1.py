@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.memo import Memo
 from phasegate_proxy.upstream.interfaces import Attempt, Loss
-from phasegate_proxy.upstream.pool import IDLE_TIMEOUT, Pool, Trust
+from phasegate_proxy.upstream.pool import IDLE_TIMEOUT, Pool, Trust, Wording
 from phasegate_proxy.wire.connection import Connection
 from phasegate_proxy.wire.framing import (
     BodyReader,
@@ -107,12 +107,14 @@ class Http1Upstream(Connection):
         self._request_sent = ended
         self._has_heard = False
         self._chunking = length is None
+        version = self._pool.version
         if length is None:
+            version = version.replace(b"/1.0", b"/1.1")
             headers += b"\r\nTransfer-Encoding: chunked"
             data = chunk(data) + last_chunk() if ended else chunk(data)
         elif upgrade:
             headers += b"\r\nConnection: Upgrade\r\nUpgrade: " + upgrade
-        self.write_soon(b"".join((method, b" ", target, b" HTTP/1.1", headers, b"\r\n\r\n", data)))
+        self.write_soon(b"".join((method, b" ", target, version, headers, b"\r\n\r\n", data)))
 
     def send_data(self, data: bytes) -> None:
         # A backend may refuse an upload and close. The next write then fails and closes the
@@ -266,8 +268,17 @@ class Http1Upstream(Connection):
 
 
 class Http1Pool(Pool):
-    def __init__(self, host: str, port: int, trust: Trust | None, watch: Watch[Pool]) -> None:
+    def __init__(
+        self, host: str, port: int, trust: Trust | None, watch: Watch[Pool], wording: Wording
+    ) -> None:
         super().__init__(host, port, trust, watch)
+        self.version = b" HTTP/1.0" if wording.is_http10 else b" HTTP/1.1"
+        """It ends the request line, and brings any Connection header with it."""
+        if wording.connection:
+            self.version += b"\r\nConnection: " + wording.connection.encode()
+        self._is_single_use = wording.connection == "close" or (
+            wording.is_http10 and not wording.connection
+        )
         self._idle_since: dict[Http1Upstream, float] = {}
         self._closing_since: dict[Http1Upstream, float] = {}
 
@@ -284,7 +295,7 @@ class Http1Pool(Pool):
         return await self._open(lambda: Http1Upstream(self), "http/1.1")
 
     def give_back(self, connection: Http1Upstream) -> None:
-        if self.is_retired or len(self._idle_since) >= MAX_IDLE_CONNECTIONS:
+        if self.is_retired or self._is_single_use or len(self._idle_since) >= MAX_IDLE_CONNECTIONS:
             connection.transport.close()
         else:
             if not self._idle_since:

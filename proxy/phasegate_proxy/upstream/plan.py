@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from phasegate_core.snapshot import Certificate, Handshake, backend_key
 from phasegate_core.spec.fields import Secrets, ServiceRef, seconds, size_in_bytes
-from phasegate_core.spec.upstream import Proxy, Retries
+from phasegate_core.spec.upstream import ErrorPages, Proxy, Retries
 from phasegate_proxy.conditions import Test, compile_test
 from phasegate_proxy.request import Request
 from phasegate_proxy.upstream import rewrites
-from phasegate_proxy.upstream.backends import Backend, Backends, Endpoint
+from phasegate_proxy.upstream.backends import Backend, Backends, Endpoint, Members
 from phasegate_proxy.upstream.balancing import (
     Chooser,
     StickyCookie,
@@ -22,7 +22,7 @@ from phasegate_proxy.upstream.balancing import (
     round_robin,
 )
 from phasegate_proxy.upstream.breaker import BreakerSettings
-from phasegate_proxy.upstream.pool import Dial, Trust, shared_dial
+from phasegate_proxy.upstream.pool import Dial, Trust, Wording, shared_dial
 
 PlanParts = dict[str, Any]
 """Some of a `Plan`'s fields."""
@@ -32,6 +32,7 @@ class Share(Struct, frozen=True):
     backend: str
     percent: float
     when: Test | None = None
+    sticky: bool = True
 
 
 class Plan(Struct, eq=False, kw_only=True):
@@ -40,7 +41,10 @@ class Plan(Struct, eq=False, kw_only=True):
     connect_timeout: float = 5.0
     read_timeout: float = 60.0
     idle_timeout: float = 3600.0
+    send_timeout: float | None = None
     total_timeout: float | None = None
+    is_http10: bool = False
+    connection: str | None = None
     retries: Retries = Retries()
     retry_window: float = inf
     choose: Chooser = round_robin
@@ -51,6 +55,11 @@ class Plan(Struct, eq=False, kw_only=True):
     breaker: BreakerSettings | None = None
     split: tuple[Share, ...] = ()
     mirror: Share | None = None
+    fallback: str | None = None
+    error_pages: tuple[str, ErrorPages] | None = None
+    """With their backend's key."""
+    bandwidth: tuple[int, int] | None = None
+    """Bytes a second, and bytes before that applies."""
     max_body_size: int | None = None
     location_rewrite: rewrites.Rewrite | None = None
     cookie_domain_rewrite: rewrites.Rewrite | None = None
@@ -59,18 +68,20 @@ class Plan(Struct, eq=False, kw_only=True):
     amends_head: bool = False
 
     def __post_init__(self) -> None:
-        self.dial = shared_dial(self.http2, self.trust)
+        self.dial = shared_dial(self.http2, self.trust, Wording(self.is_http10, self.connection))
         self.amends_head = bool(self.sticky or self.choose is ewma or any(self._rewrites()))
 
     def _rewrites(self) -> tuple[rewrites.Rewrite | None, ...]:
         return self.location_rewrite, self.cookie_domain_rewrite, self.cookie_path_rewrite
 
-    def amended(self, headers: bytes, endpoint: Endpoint, request: Request) -> bytes:
+    def amended(
+        self, headers: bytes, endpoint: Endpoint, members: Members, request: Request
+    ) -> bytes:
         if self.choose is ewma:
             note_latency(endpoint, request)
         for rewrite in filter(None, self._rewrites()):
             headers = rewrite(headers, request)
-        return headers + self.sticky.header(endpoint, request) if self.sticky else headers
+        return headers + self.sticky.header(endpoint, members, request) if self.sticky else headers
 
     def dial_for(self, request: Request) -> Dial:
         """Only HTTP/1.1 can switch protocols, and only HTTP/2 can carry gRPC."""
@@ -82,13 +93,13 @@ class Plan(Struct, eq=False, kw_only=True):
             (share, backend)
             for share in self.split
             if share.percent
-            and _can_serve(backend := backends.get(share.backend))
+            and can_serve(backend := backends.get(share.backend))
             and (not share.when or share.when(request))
         ]
         # Conditions that leave nothing to chance outrank the cookie, which outranks chance.
         certain = (backend for share, backend in offers if share.when and share.percent == 100)
         if self.sticky:
-            candidates = [backend for _, backend in offers]
+            candidates = [backend for share, backend in offers if share.sticky]
             if own and sum(share.percent for share, _ in offers if not share.when) < 100:
                 candidates.append(own)
             known = (each for each in candidates if self.sticky.endpoint(each.members, request))
@@ -104,7 +115,7 @@ class Plan(Struct, eq=False, kw_only=True):
         return own
 
 
-def _can_serve(backend: Backend) -> bool:
+def can_serve(backend: Backend) -> bool:
     return bool(backend.members.endpoints) or backend.resolved_until < inf
 
 
@@ -115,6 +126,9 @@ def plan_parts(settings: Proxy, namespace: str, secrets: Secrets) -> PlanParts:
     parts: PlanParts = {}
     if settings.protocol:
         parts["http2"] = settings.protocol == "http2"
+        parts["is_http10"] = settings.protocol == "http1.0"
+    if settings.connection:
+        parts["connection"] = settings.connection
     if tls := settings.tls:
         authorities = secrets[tls.ca_secret_ref.id] if tls.ca_secret_ref else None
         identity = None
@@ -130,7 +144,7 @@ def plan_parts(settings: Proxy, namespace: str, secrets: Secrets) -> PlanParts:
             tls.send_server_name,
             tls.verify_depth,
         )
-    for name in ("connect", "read", "idle", "total"):
+    for name in ("connect", "read", "idle", "send", "total"):
         if duration := getattr(settings.timeouts, name, None):
             parts[f"{name}_timeout"] = seconds(duration)
     if retries := settings.retries:
@@ -153,11 +167,18 @@ def plan_parts(settings: Proxy, namespace: str, secrets: Secrets) -> PlanParts:
                 key(entry.service),
                 100 if entry.weight is None else entry.weight,
                 compile_test(entry.when, otherwise=False) if entry.when else None,
+                entry.sticky,
             )
             for entry in settings.split
         )
     if mirror := settings.mirror:
         parts["mirror"] = Share(key(mirror.service), mirror.percent)
+    if settings.fallback:
+        parts["fallback"] = key(settings.fallback)
+    if pages := settings.error_pages:
+        parts["error_pages"] = key(pages.service), pages
+    if bandwidth := settings.bandwidth:
+        parts["bandwidth"] = size_in_bytes(bandwidth.rate), size_in_bytes(bandwidth.after)
     for name, replacements, build in (
         ("location", settings.rewrite_location, rewrites.of_locations),
         ("cookie_domain", settings.rewrite_cookie_domain, rewrites.of_cookie_domains),

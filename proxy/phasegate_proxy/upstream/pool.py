@@ -35,17 +35,28 @@ class Trust(Struct, frozen=True):
     verify_depth: int | None = None
 
 
+class Wording(Struct, frozen=True):
+    """What an HTTP/1 request says of its connection."""
+
+    is_http10: bool = False
+    connection: str | None = None
+
+
+PLAIN_WORDING = Wording()
+
+
 class Dial(Struct, frozen=True, eq=False):
     """What a policy says about connections. None leaves it to the Service."""
 
     http2: bool | None
     trust: Trust | None
+    wording: Wording
 
 
 @lru_cache(maxsize=4096)
-def shared_dial(http2: bool | None, trust: Trust | None) -> Dial:
+def shared_dial(http2: bool | None, trust: Trust | None, wording: Wording = PLAIN_WORDING) -> Dial:
     """Equal settings give the same object, so that they share pools, across edits too."""
-    return Dial(http2, trust)
+    return Dial(http2, trust, wording)
 
 
 @lru_cache(maxsize=256)

@@ -118,6 +118,8 @@ class Relay(Struct, eq=False):
 
     def pause_request(self) -> None:
         self.is_request_paused = True
+        if self.plan.send_timeout and not self.has_answered:
+            self.deadline = monotonic() + self.plan.send_timeout
         if self.request.body:
             self.request.body.source.pause_reading()
 
@@ -155,7 +157,7 @@ class Relay(Struct, eq=False):
         if self.breaker:
             self.breaker.record(status < 500, monotonic())
         if plan.amends_head:
-            headers = plan.amended(headers, endpoint, self.request)
+            headers = plan.amended(headers, endpoint, self.backend.members, self.request)
         self.has_answered = True
         if ended:
             self._finish()
@@ -258,6 +260,8 @@ class Relay(Struct, eq=False):
 
     def _may_repeat(self, loss: Loss) -> bool:
         plan = self.plan
+        if plan.sticky and plan.sticky.forbids_retry(self.backend.members, self.request):
+            return False
         is_in_time = monotonic() < self.request.started + plan.retry_window
         return len(self.tried) + 1 < plan.retries.attempts and is_in_time and self._can_resend(loss)
 

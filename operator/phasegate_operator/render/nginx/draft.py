@@ -26,7 +26,6 @@ Slot = Literal[
     "access.limits",
     "access.auth",
     "access.headers",
-    "response.errors",
     "response.headers",
     "log.all",
 ]

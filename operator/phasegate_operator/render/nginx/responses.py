@@ -8,15 +8,6 @@ from phasegate_operator.render.nginx.draft import Draft
 from phasegate_operator.render.routes import FIRST_PORT
 
 _HOST = re.compile(r"\$(?:host\b|\{host\})")
-_FOR_ERROR_PAGES = {
-    "X-Code": "$status",
-    "X-Format": "$http_accept",
-    "X-Original-URI": "$request_uri",
-    "X-Namespace": "$namespace",
-    "X-Ingress-Name": "$ingress_name",
-    "X-Service-Name": "$service_name",
-    "X-Service-Port": "$service_port",
-}
 
 
 def translate(draft: Draft) -> None:
@@ -37,19 +28,11 @@ def _errors(draft: Draft) -> None:
     if not (name := draft.local_name("default-backend")):
         return
     service = {"name": name, "port": FIRST_PORT}
-    headers = {
-        header: variables.template(text, draft.names) for header, text in _FOR_ERROR_PAGES.items()
-    }
-    fallback = {"service": service, "headers": headers | {"X-Code": "503"}}
-    draft.set("default-backend", "content.proxy.fallback", fallback)
+    draft.set("default-backend", "content.proxy.fallback", service)
     if statuses := draft["custom-http-errors"]:
-        page = {
-            "service": service,
-            "statuses": statuses,
-            "headers": headers,
-            "fromBackend": not draft["disable-proxy-intercept-errors"],
-        }
-        draft.step("custom-http-errors", "response.errors", {"errorPage": page})
+        from_backend = not draft["disable-proxy-intercept-errors"]
+        pages = {"service": dict(service), "statuses": statuses, "fromBackend": from_backend}
+        draft.set("custom-http-errors", "content.proxy.errorPages", pages)
 
 
 def _replace(draft: Draft, name: str, field: str, old: str, new: str) -> None:
