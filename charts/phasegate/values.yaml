@@ -30,6 +30,13 @@ defaultCertificate: ""
 # Serve beside another controller: write nothing to Ingresses, and refuse no apply.
 shadow: false
 
+# Also serve class nginx, with ingress-nginx's defaults, quirks and access log.
+nginxCompat: false
+# With nginxCompat, its ConfigMap as NAMESPACE/NAME. By default that of a standard install.
+nginxConfigMap: ""
+# Whether limit-rps, limit-rpm and limit-connections count for each pod, or for the cluster.
+nginxLimitScope: pod
+
 webhook:
   enabled: true
 

@@ -7,6 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from phasegate_cli.nginx_options import (
+    NginxCompat,
+    NginxConfigMap,
+    NginxLimitScope,
+    Scope,
+    nginx_settings,
+)
+
 if TYPE_CHECKING:
     from phasegate_operator.files import Finding, Library, Loaded
 
@@ -27,10 +35,16 @@ Namespace = Annotated[
 
 
 def check(
-    paths: Paths, ingress_class: IngressClass = None, namespace: Namespace = "phasegate"
+    paths: Paths,
+    ingress_class: IngressClass = None,
+    namespace: Namespace = "phasegate",
+    nginx_compat: NginxCompat = False,
+    nginx_configmap: NginxConfigMap = None,
+    nginx_limit_scope: NginxLimitScope = Scope.POD,
 ) -> None:
     """Check manifests. Exits 1 on any error; a reference to an absent object is a warning."""
-    library, loaded = load(paths, ingress_class, namespace)
+    nginx = nginx_settings(nginx_compat, nginx_configmap, nginx_limit_scope)
+    library, loaded = load(paths, ingress_class, namespace, nginx=nginx)
     findings = loaded.unreadable + loaded.findings
     show(findings, to_stderr=False)
     kinds = Counter(key.kind for key in library.objects)

@@ -8,6 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from phasegate_cli.check import IngressClass, Namespace
+from phasegate_cli.nginx_options import (
+    NginxCompat,
+    NginxConfigMap,
+    NginxLimitScope,
+    Scope,
+    nginx_settings,
+)
 from phasegate_cli.options import fail, parsed
 from phasegate_cli.render import Format
 
@@ -58,6 +65,9 @@ def explain(
     ] = None,
     ingress_class: IngressClass = None,
     namespace: Namespace = "phasegate",
+    nginx_compat: NginxCompat = False,
+    nginx_configmap: NginxConfigMap = None,
+    nginx_limit_scope: NginxLimitScope = Scope.POD,
 ) -> None:
     """Show which rule takes a request and what each step does. Spends and calls nothing."""
     from msgspec import json
@@ -85,7 +95,10 @@ def explain(
     )
     from phasegate_cli.explain_files import explain_files
 
-    explanation = explain_files(question, file or [], backend or [], ingress_class, namespace)
+    nginx = nginx_settings(nginx_compat, nginx_configmap, nginx_limit_scope)
+    explanation = explain_files(
+        question, file or [], backend or [], ingress_class, namespace, nginx
+    )
     if output is Format.JSON:
         terminal.print_json(json.encode(explanation))
     else:

@@ -11,7 +11,7 @@ from phasegate_cli.options import parsed
 from phasegate_core import snapshot
 from phasegate_core.explanation import Explain, Explanation, Problem
 from phasegate_operator.files import parse_backends
-from phasegate_operator.render import Manifest, ObjectKey
+from phasegate_operator.render import Manifest, NginxSettings, ObjectKey
 from phasegate_proxy.explain import explain
 
 _SOME_POD = ("pod", 0)
@@ -23,9 +23,10 @@ def explain_files(
     backends: list[str],
     ingress_class: str | None,
     namespace: str,
+    nginx: NginxSettings,
 ) -> Explanation:
     addresses = parsed("backend", parse_backends, backends)
-    library, loaded = load(paths, ingress_class, namespace, backends=addresses)
+    library, loaded = load(paths, ingress_class, namespace, backends=addresses, nginx=nginx)
     if loaded.unreadable:
         show(loaded.unreadable, to_stderr=True)
         raise typer.Exit(1)

@@ -6,6 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from phasegate_cli.nginx_options import (
+    NginxCompat,
+    NginxConfigMap,
+    NginxLimitScope,
+    Scope,
+    nginx_settings,
+)
 from phasegate_cli.options import fail, option, parsed
 from phasegate_cli.proxy_options import with_proxy_options
 
@@ -44,6 +51,9 @@ def run(
         str | None,
         option("default-certificate", "The TLS Secret for hosts that have none.", "NS/NAME"),
     ] = None,
+    nginx_compat: NginxCompat = False,
+    nginx_configmap: NginxConfigMap = None,
+    nginx_limit_scope: NginxLimitScope = Scope.POD,
 ) -> None:
     """Serve manifests from files, and reload them when they change."""
     from phasegate_operator.files import FileSource, ManifestError, parse_backends
@@ -54,6 +64,7 @@ def run(
         ingress_class=ingress_class,
         backends=parsed("backend", parse_backends, backend or []),
         default_certificate=default_certificate,
+        nginx=nginx_settings(nginx_compat, nginx_configmap, nginx_limit_scope),
     )
     try:
         serve(settings, FileSource(paths, render_settings, report))

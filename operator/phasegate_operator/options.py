@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from phasegate_operator.render.interface import ObjectKey, Settings
+from phasegate_operator.render.interface import NginxSettings, ObjectKey, Settings
 
 Address = tuple[str, int]
 """An empty host means every address."""
@@ -24,6 +24,7 @@ class Options(Struct, frozen=True, kw_only=True):
     publish_addresses: tuple[str, ...]
     shadow: bool
     """Another controller is in charge of the same Ingresses: leave no mark on them."""
+    nginx: NginxSettings = NginxSettings()
     feed: Address
     webhook: Address | None
     admin: Address | None
@@ -46,6 +47,7 @@ class Options(Struct, frozen=True, kw_only=True):
             ingress_class=self.ingress_class,
             cluster=True,
             default_certificate=self.default_certificate,
+            nginx=self.nginx,
         )
 
     def own(self, kind: str, role: str) -> ObjectKey:

@@ -68,6 +68,9 @@ def _pipeline(location: Location, update: Update) -> Iterator[tuple[str, str]]:
     if location.closed:
         yield "closed", f"503: {location.closed}"
         return
+    if location.redirect:
+        yield "redirect", f"{location.redirect.status} to {location.redirect.to}"
+        return
     policies = {key: policy for key in location.policies if (policy := update.policies.get(key))}
 
     def steps(phase: str, keys: list[str]) -> Iterator[tuple[str, str]]:

@@ -155,8 +155,7 @@ class Renderer:
             ObjectKey("GatewayPolicy", namespace, n) for n in tables.catalogue.last_good
         }
         if self._settings.nginx.compat:
-            config_map = self._settings.nginx.config_map
-            work.annotated.add(config_map)
+            work.annotated.add(self._settings.nginx.config_map)
         if self._default_certificate:
             tables.certificates.use(_SETTINGS, [self._default_certificate])
             work.data.update(self._needs.link(_SETTINGS, [self._default_certificate]))

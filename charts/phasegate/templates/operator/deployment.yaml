@@ -41,6 +41,13 @@ spec:
             {{- if .Values.shadow }}
             - --shadow
             {{- end }}
+            {{- if .Values.nginxCompat }}
+            - --nginx-compat
+            {{- with .Values.nginxConfigMap }}
+            - --nginx-configmap={{ . }}
+            {{- end }}
+            {{- end }}
+            - --nginx-limit-scope={{ .Values.nginxLimitScope }}
             {{- with .Values.defaultCertificate }}
             - --default-certificate={{ . }}
             {{- end }}

@@ -5,7 +5,7 @@ from typing import Any
 
 from phasegate_core.spec.policy import ResponseStep, RewriteStep
 from phasegate_core.spec.validation import Reading
-from phasegate_operator.render.interface import ObjectKey, Problem, Settings
+from phasegate_operator.render.interface import NginxSettings, ObjectKey, Problem, Settings
 from phasegate_operator.render.nginx import variables
 from phasegate_operator.render.nginx.draft import PRIORITY
 from phasegate_operator.render.nginx.keys import BROKEN, KEYS, setting, why_ignored
@@ -38,6 +38,8 @@ class Controller:
         if self._key not in data and written:
             message = "was not found, so its last values stay in force; an empty one drops them"
             self.problems.append(Problem("warning", "LastGoodRevision", "", message))
+        elif self._key not in data and self._key != NginxSettings().config_map:
+            self.problems.append(Problem("warning", "RefNotFound", "", "was not found"))
         before, earlier = self.values, self.last_good
         self.values, self.last_good = {}, {}
         for key, text in written.items():
