@@ -318,7 +318,7 @@ spec:
                           description: How long a browser may keep a preflight's answer. `0s` is not at all. Default 1h.
                           type: string
                         anyOptions:
-                          description: Answer any OPTIONS from an allowed origin, not only a preflight. Default false.
+                          description: 'As ingress-nginx: answer any OPTIONS, and send all headers on every response. Default false.'
                           type: boolean
               access:
                 description: Access steps.
@@ -395,7 +395,7 @@ spec:
                             minLength: 1
                             maxLength: 253
                         secretRef:
-                          description: A PEM public key or certificate, or an HMAC secret of 32 bytes or more.
+                          description: PEM public keys, a certificate, or an HMAC secret of 32 bytes or more.
                           type: object
                           required:
                           - name
@@ -474,7 +474,7 @@ spec:
                                   minLength: 1
                                   maxLength: 253
                               secretRef:
-                                description: A PEM public key or certificate, or an HMAC secret of 32 bytes or more.
+                                description: PEM public keys, a certificate, or an HMAC secret of 32 bytes or more.
                                 type: object
                                 required:
                                 - name
@@ -908,7 +908,7 @@ spec:
                                   minLength: 1
                                   maxLength: 253
                               secretRef:
-                                description: A PEM public key or certificate, or an HMAC secret of 32 bytes or more.
+                                description: PEM public keys, a certificate, or an HMAC secret of 32 bytes or more.
                                 type: object
                                 required:
                                 - name
@@ -987,7 +987,7 @@ spec:
                                         minLength: 1
                                         maxLength: 253
                                     secretRef:
-                                      description: A PEM public key or certificate, or an HMAC secret of 32 bytes or more.
+                                      description: PEM public keys, a certificate, or an HMAC secret of 32 bytes or more.
                                       type: object
                                       required:
                                       - name
@@ -1380,7 +1380,7 @@ spec:
                           description: How long a browser may keep a preflight's answer. `0s` is not at all. Default 1h.
                           type: string
                         anyOptions:
-                          description: Answer any OPTIONS from an allowed origin, not only a preflight. Default false.
+                          description: 'As ingress-nginx: answer any OPTIONS, and send all headers on every response. Default false.'
                           type: boolean
                     redirect:
                       description: Answers with a redirect.

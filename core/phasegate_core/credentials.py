@@ -18,22 +18,23 @@ Claims = dict[str, Any]
 
 MIN_SIGNING_KEY_BYTES = 16
 
-_BEYOND_64_BITS = re.compile(rb"[0-9]{19}").search
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_LONG_NUMBER = b"0" * 19
 _OBJECT = re.compile(rb"""(?:\xef\xbb\xbf)?\s*\{\s*["'}]|\{[^}]*:\s""").match
 _DIGEST = re.compile(r"sha256:([0-9a-fA-F]{64})").fullmatch
 
 
 def within_cel_types(claims: Claims, source: bytes) -> Claims:
     """One integer beyond 64 bits would make every expression over `claims` fail."""
+    return _fitted(claims) if source.translate(_DIGITS_TO_ZERO).count(_LONG_NUMBER) else claims
 
-    def fitted(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: fitted(member) for name, member in value.items()}
-        if isinstance(value, list):
-            return [fitted(member) for member in value]
-        return str(value) if isinstance(value, int) and abs(value) >= 2**63 else value
 
-    return fitted(claims) if _BEYOND_64_BITS(source) else claims
+def _fitted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _fitted(member) for name, member in value.items()}
+    if isinstance(value, list):
+        return [_fitted(member) for member in value]
+    return str(value) if isinstance(value, int) and abs(value) >= 2**63 else value
 
 
 def read_api_keys(values: Mapping[str, bytes]) -> dict[bytes, Claims]:

@@ -80,6 +80,7 @@ class Configuration:
             self.tallies.get(name, location.source),
             _CLOSED if broken else None,
             bool(broken or demanding or location.redirect),
+            name=name,
         )
 
     def _pipeline(self, location: Location) -> Pipeline:

@@ -41,13 +41,14 @@ def finder(name: bytes) -> Callable[[bytes], list[bytes]]:
     return re.compile(rb"\n(?i:%b):[ \t]*([^\r]*)" % re.escape(name)).findall
 
 
-def remover(names: Iterable[bytes]) -> Callable[[bytes], bytes]:
-    """A function that drops `names` from a block.
+def spellings(name: bytes) -> bytes:
+    """A pattern for `X-User` that takes in `X_User`, since CGI-style backends confuse them."""
+    return rb"[-_.]".join(map(re.escape, re.split(rb"[-_.]", name)))
 
-    `X_User` goes with `X-User`, since CGI-style backends cannot tell them apart.
-    """
-    spellings = (rb"[-_.]".join(map(re.escape, re.split(rb"[-_.]", name))) for name in names)
-    return partial(re.compile(rb"\r\n(?i:%b):[^\r]*" % b"|".join(spellings)).sub, b"")
+
+def remover(names: Iterable[bytes]) -> Callable[[bytes], bytes]:
+    """A function that drops `names` from a block, in all their `spellings`."""
+    return partial(re.compile(rb"\r\n(?i:%b):[^\r]*" % b"|".join(map(spellings, names))).sub, b"")
 
 
 def tokens(values: Iterable[bytes]) -> list[bytes]:

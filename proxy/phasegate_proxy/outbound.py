@@ -136,7 +136,9 @@ class PooledOutbound:
                     ssl=tls or True,
                 ) as response,
             ):
-                block = b"".join(fields.line(*field) for field in response.raw_headers)
+                block = b"".join(
+                    fields.line(name, fields.escape(value)) for name, value in response.raw_headers
+                )
                 if limit:
                     return Answer(response.status, block, await read_bounded(response, limit))
                 if 0 < (response.content_length or 0) <= _DRAINED:

@@ -77,7 +77,8 @@ class Pipeline:
 
 
 def _stages(policies: Sequence[CompiledPolicy], phase: Phase) -> list[Stage]:
-    return [stage for policy in policies for stage in policy.stages[phase]]
+    stages = (stage for policy in policies for stage in policy.stages[phase])
+    return sorted(stages, key=lambda stage: not stage.leads)
 
 
 def _merge(content: tuple[Content, ...]) -> Plan:

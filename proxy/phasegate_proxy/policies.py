@@ -27,6 +27,8 @@ class Stage(Struct, frozen=True):
     action: Action
     guard: bool = False
     on_deny: Amendment | None = None
+    leads: bool = False
+    """Whether it runs ahead of the other steps of its phase."""
 
 
 class Content(Struct, frozen=True, eq=False):
@@ -68,12 +70,22 @@ class CompiledPolicy:
         action = self._build(step, context)
         if not sees_response(context.phase) and hasattr(module, "owned_headers"):
             self.owned_headers.update(map(str.encode, module.owned_headers(step.settings)))
-        if step.when:
-            action = _conditional(action, step.when, step.is_guard, context.phase)
-        if self._gate:
-            action = _gated(action, self._gate)
+        if hasattr(module, "build_response") and (
+            sequel := module.build_response(step.settings, context)
+        ):
+            # A guard's sequel acts only on what the guard left for it, so needs no conditions.
+            sequel = sequel if step.is_guard else self._if_applies(sequel, step, "response")
+            self.stages["response"].append(Stage(context.id, sequel))
+        action = self._if_applies(action, step, context.phase)
+        if step.kind == "cors":
+            return Stage(context.id, _for_preflights(action), leads=context.phase == "access")
         on_deny = _amendment(step.on_deny) if step.on_deny else None
         return Stage(context.id, action, step.is_guard, on_deny)
+
+    def _if_applies(self, action: Action, step: Step, phase: Phase) -> Action:
+        if step.when:
+            action = _conditional(action, step.when, step.is_guard, phase)
+        return _gated(action, self._gate) if self._gate else action
 
     def _content(self, step: Step, context: StepContext, namespace: str) -> Content:
         conditions = [self._gate] if self._gate else []
@@ -102,6 +114,20 @@ def _gate(key: str, source: str, has_guards: bool) -> Test:
 
 def _gated(action: Action, test: Test) -> Action:
     return lambda request: action(request) if test(request) else None
+
+
+def _for_preflights(action: Action) -> Action:
+    """Running ahead of its turn, it must not settle its policy's `when` for the guards."""
+
+    def run(request: Request) -> Outcome:
+        if request.method != b"OPTIONS":
+            return None
+        gates, outcome = request.gates, action(request)
+        if outcome is None:
+            request.gates = gates
+        return outcome
+
+    return run
 
 
 def _conditional(action: Action, source: str, guard: bool, phase: Phase) -> Action:

@@ -29,6 +29,8 @@ class Route(Struct, frozen=True, eq=False):
     closed: Reply | None = None
     has_conditions: bool = False
     """Whether it is closed, or asks something of the client's connection."""
+    name: str = ""
+    """The key of its host, which may be a wildcard."""
 
 
 RouteMaker = Callable[[str, Host, Location], Route]

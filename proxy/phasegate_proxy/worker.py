@@ -71,7 +71,7 @@ class Worker:
             settings.name_servers,
             restricts_tenants=settings.in_cluster,
         )
-        services = Services(limiter, time.time, self._outbound)
+        services = self._services = Services(limiter, time.time, self._outbound)
         self._configuration = Configuration(services, self._backends)
         self._gateway = Gateway(
             self._configuration, settings.trusted_proxies, self._recorder.record
@@ -101,6 +101,7 @@ class Worker:
                 chore.cancel()
         await self._limiter.close()
         await self._outbound.close()
+        self._services.passwords.close()
         self._recorder.flush()
         await self._channel.close()
 

@@ -1,6 +1,7 @@
 from contextlib import ExitStack
 
 import pytest
+from guarded_proxy import GuardedProxy
 from memory_proxy import MemoryProxy, app
 
 
@@ -14,3 +15,16 @@ def start():
 @pytest.fixture
 def proxy(start):
     return start(app())
+
+
+@pytest.fixture
+def own():
+    """`own(resource)` enters a context manager, and leaves it when the test ends."""
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def guard(own):
+    """Starts a `GuardedProxy` on the given objects."""
+    return lambda *objects, **options: own(GuardedProxy(*objects, **options))

@@ -49,5 +49,5 @@ class Cors(Spec, frozen=True, kw_only=True):
         doc("How long a browser may keep a preflight's answer. `0s` is not at all."),
     ] = "1h"
     any_options: Annotated[
-        bool, doc("Answer any OPTIONS from an allowed origin, not only a preflight.")
+        bool, doc("As ingress-nginx: answer any OPTIONS, and send all headers on every response.")
     ] = False

@@ -58,6 +58,10 @@ class Respond(Spec, frozen=True, kw_only=True):
     headers: Annotated[dict[HeaderName, HeaderValue], doc("Its headers, as templates.")] = {}
     body: Annotated[str, doc("Its body, as plain text unless Content-Type says otherwise.")] = ""
 
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if self.body and self.status in (204, 205, 304):
+            yield "body", f"a {self.status} response cannot have one"
+
 
 class OnDeny(Spec, frozen=True, kw_only=True):
     """Changes the answer that a guard gives when it refuses."""

@@ -9,7 +9,7 @@ from phasegate_core.spec.access import CredentialSources
 from phasegate_core.spec.fields import Duration, Name, SecretKeyRef, Secrets, Spec, doc
 from phasegate_core.spec.tls import authority_problems
 from phasegate_core.spec.urls import Url, check_url
-from phasegate_core.token_keys import load_token_key
+from phasegate_core.token_keys import load_token_keys
 
 Algorithm = Literal[
     "RS256", "RS384", "RS512", "PS256", "PS384", "PS512",
@@ -27,7 +27,7 @@ class Issuer(Spec, frozen=True, kw_only=True):
     audiences: Annotated[list[Name], doc("A token's `aud` must include one of these.")] = []
     secret_ref: Annotated[
         SecretKeyRef | None,
-        doc("A PEM public key or certificate, or an HMAC secret of 32 bytes or more."),
+        doc("PEM public keys, a certificate, or an HMAC secret of 32 bytes or more."),
     ] = None
     jwks_url: Annotated[Url | None, doc("Where the issuer publishes its keys.")] = None
     ca_secret_ref: Annotated[
@@ -61,7 +61,7 @@ class Issuer(Spec, frozen=True, kw_only=True):
             yield from authority_problems(self.ca_secret_ref, secrets)
         if self.secret_ref:
             try:
-                load_token_key(secrets[self.secret_ref.id], self.algorithms)
+                load_token_keys(secrets[self.secret_ref.id], self.algorithms)
             except ValueError as error:
                 yield "secretRef", f"{self.secret_ref.id}: {error}"
 

@@ -1,7 +1,8 @@
 """One module for each kind of step, named after it, with `build(settings, context) -> Action`.
 
 A module whose step sets request headers also has `owned_headers(settings)`. The pipeline removes
-those from every request, whether or not the step runs.
+those from every request, whether or not the step runs. One whose step also changes the response
+has `build_response(settings, context) -> Action | None`.
 """
 
 import re

@@ -5,6 +5,9 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct, field
 
 from phasegate_core.spec.fields import Phase, Secrets
+from phasegate_proxy.access.cache import Allowance
+from phasegate_proxy.access.key_sets import KeySets
+from phasegate_proxy.access.passwords import PasswordChecker
 from phasegate_proxy.limiter import Limiter
 from phasegate_proxy.outbound import Offline, Outbound
 from phasegate_proxy.request import Reply, Request
@@ -24,6 +27,9 @@ class Services(Struct, frozen=True):
     limiter: Limiter
     wall_clock: Callable[[], float]
     outbound: Outbound = field(default_factory=Offline)
+    key_sets: KeySets = field(default_factory=KeySets)
+    passwords: PasswordChecker = field(default_factory=PasswordChecker)
+    verdicts: Allowance = field(default_factory=Allowance)
 
 
 class StepContext(Struct, frozen=True):

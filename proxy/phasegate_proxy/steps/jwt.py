@@ -1,114 +1,149 @@
-"""Requires a valid bearer token, and sets `claims` from it."""
+"""Requires a valid token, and sets `claims` from it.
 
-import re
-from collections import OrderedDict
+A verified token is kept until it expires or its issuer's keys fall due. The cache belongs to the
+step, so it goes with any edit of the policy or of its Secrets.
+"""
+
+from functools import cached_property, lru_cache
 from typing import Any
 
-import jwt
-import msgspec
-
+from phasegate_core.credentials import Claims
+from phasegate_core.spec.access import CredentialSource
 from phasegate_core.spec.fields import seconds
-from phasegate_core.spec.tokens import Jwt
-from phasegate_core.token_keys import load_token_key
+from phasegate_core.spec.tokens import Issuer, Jwt
+from phasegate_core.token_keys import load_token_keys
+from phasegate_proxy.access.key_sets import KeySet, Publisher
+from phasegate_proxy.access.sources import SEVERAL, compile_finder, sent_query
+from phasegate_proxy.access.tokens import NOT_VALID, InvalidTokenError, Token, read_token
 from phasegate_proxy.request import Reply, Request, refusal
-from phasegate_proxy.steps.context import Action, StepContext
+from phasegate_proxy.steps.context import Action, Outcome, StepContext
 
-CACHE_BYTES = 8 * 2**20
-"""Of token text, for all steps of a worker together. The claims take a few times as much."""
-
-_authorizations = re.compile(rb"\n(?i:authorization):[ \t]*([^\r]*)").findall
-_BEYOND_64_BITS = re.compile(rb"[0-9]{19}").search
+_BEARER = [CredentialSource(header="Authorization")]
 _MISSING = refusal(401, "a bearer token is required", b"\r\nWWW-Authenticate: Bearer")
-_CAUSES: dict[type[Exception], str] = {
-    jwt.ExpiredSignatureError: "the token has expired",
-    jwt.ImmatureSignatureError: "the token is not valid yet",
-    jwt.InvalidAudienceError: "the token is for another audience",
-    jwt.InvalidIssuerError: "the token is from another issuer",
-}
-
-Verified = tuple[float, dict[str, Any]]
-"""When the token stops being valid, and its claims."""
-
-
-class _Cache:
-    """Keys hold the step that verified a token, so an edit or a new key starts afresh."""
-
-    def __init__(self) -> None:
-        self.entries: OrderedDict[tuple[object, bytes], Verified] = OrderedDict()
-        self._size = 0
-
-    def add(self, key: tuple[object, bytes], verified: Verified) -> None:
-        self._size += 0 if key in self.entries else len(key[1])
-        self.entries[key] = verified
-        while self._size > CACHE_BYTES:
-            self._size -= len(self.entries.popitem(last=False)[0][1])
-
-
-_cache = _Cache()
+_NO_KEYS = refusal(503, "the token's issuer cannot be reached", b"\r\nRetry-After: 5")
+_TAIL = -24
+"""A token is filed under the end of its signature, since hashing all of it would cost more."""
+_MEMORY_PER_BYTE = 4
 
 
 def build(settings: Jwt, context: StepContext) -> Action:
-    assert settings.secret_ref
-    key = load_token_key(context.secrets[settings.secret_ref.id], settings.algorithms)
-    leeway = seconds(settings.leeway) if settings.leeway else 0.0
+    find = compile_finder(settings.sources or _BEARER)
+    verifier = _Verifier(settings, context)
+    cached, verify = verifier.cache.get, verifier.verify
     now = context.services.wall_clock
-    cached = _cache.entries.get
-    this_step = object()
 
-    def verify(token: bytes) -> Verified:
-        claims = jwt.decode(
-            token,
-            key.material,
-            key.algorithms,
-            options={
-                "require": ["exp"],
-                "verify_aud": bool(settings.audiences),
-                "verify_sub": False,
-                "verify_jti": False,
-                "verify_iat": False,
-            },
-            audience=settings.audiences or None,
-            issuer=settings.issuer,
-            leeway=leeway,
+    def authenticate(request: Request) -> Outcome:
+        # A policy may have made the credential, or may own its header and so have removed it.
+        text = find(request.headers, request.query) or find(
+            request.received_headers, sent_query(request)
         )
-        return int(claims["exp"]) + leeway, _within_cel_types(claims)
-
-    def authenticate(request: Request) -> Reply | None:
-        values = _authorizations(request.headers) or _authorizations(request.received_headers)
-        if len(values) != 1:
-            return invalid("there are several Authorization headers") if values else _MISSING
-        verified = cached((this_step, values[0]))
-        if verified is None or verified[0] <= now():
-            scheme, _, token = values[0].partition(b" ")
-            if scheme.lower() != b"bearer":
-                return _MISSING
-            try:
-                verified = verify(token.strip())
-            except jwt.MissingRequiredClaimError as error:
-                return invalid(f"the token has no {error.claim} claim")
-            except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
-                return invalid(_CAUSES.get(type(error), "the token is not valid"))
-            _cache.add((this_step, values[0]), verified)
-        request.claims = verified[1]
-        return None
-
-    def invalid(cause: str) -> Reply:
-        challenge = f'Bearer error="invalid_token", error_description="{cause}"'
-        return refusal(
-            settings.invalid_status, cause, f"\r\nWWW-Authenticate: {challenge}".encode()
-        )
+        known = cached(text[_TAIL:])
+        if known and known[0] == text and now() < known[1]:
+            request.claims = known[2]
+            return None
+        return verify(request, text) if text else _MISSING
 
     return authenticate
 
 
-def _within_cel_types(claims: dict[str, Any]) -> dict[str, Any]:
-    """One integer beyond 64 bits would make every expression over `claims` fail."""
+class _Issuer:
+    def __init__(self, settings: Issuer, context: StepContext, cache: dict[bytes, Any]) -> None:
+        self.name = settings.issuer
+        self.audiences = settings.audiences
+        self.algorithms = settings.algorithms
+        ref = settings.secret_ref
+        self.own_keys = load_token_keys(context.secrets[ref.id]) if ref else []
+        self._settings, self._context, self._cache = settings, context, cache
 
-    def fitted(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: fitted(member) for name, member in value.items()}
-        if isinstance(value, list):
-            return [fitted(member) for member in value]
-        return str(value) if isinstance(value, int) and abs(value) >= 2**63 else value
+    @cached_property
+    def published(self) -> KeySet:
+        settings, context, services = self._settings, self._context, self._context.services
+        publisher = Publisher(
+            context.id.partition("/")[0],
+            not context.platform,
+            settings.issuer or "",
+            settings.jwks_url,
+            context.secrets[settings.ca_secret_ref.id] if settings.ca_secret_ref else None,
+        )
+        key_set = services.key_sets.get(publisher, services.outbound, services.wall_clock)
+        key_set.users.add(self)
+        return key_set
 
-    return fitted(claims) if _BEYOND_64_BITS(msgspec.json.encode(claims)) else claims
+    def forget_tokens(self) -> None:
+        self._cache.clear()
+
+
+class _Verifier:
+    def __init__(self, settings: Jwt, context: StepContext) -> None:
+        self.cache: dict[bytes, tuple[bytes, float, Claims]] = {}
+        """The token, until when it holds, and its claims."""
+        self._issuers = [
+            _Issuer(issuer, context, self.cache) for issuer in settings.issuers or [settings]
+        ]
+        self._leeway = seconds(settings.leeway) if settings.leeway else 0.0
+        self._status = settings.invalid_status
+        self._services = context.services
+
+    def verify(self, request: Request, text: bytes) -> Outcome:
+        now = self._services.wall_clock()
+        try:
+            if text is SEVERAL:
+                raise InvalidTokenError("the request has several tokens")
+            token = read_token(text)
+            until = token.expiry(now, self._leeway)
+            issuers = self._issuers_of(token)
+        except InvalidTokenError as error:
+            return _invalid(self._status, str(error))
+        for issuer in issuers:
+            if token.is_signed_by(issuer.own_keys or issuer.published.held(now) or ()):
+                if not issuer.own_keys:
+                    until = min(until, issuer.published.recheck_at(now))
+                self._admit(request, text, token, until)
+                return None
+        if key_sets := [issuer.published for issuer in issuers if not issuer.own_keys]:
+            return self._verify_with_new_keys(request, text, token, key_sets)
+        return _invalid(self._status, NOT_VALID)
+
+    def _issuers_of(self, token: Token) -> list[_Issuer]:
+        named, found, cause = token.claims.get("iss"), [], "the token is from another issuer"
+        for issuer in self._issuers:
+            if issuer.name is not None and issuer.name != named:
+                continue
+            if issuer.audiences and not token.is_for(issuer.audiences):
+                cause = "the token is for another audience"
+            elif issuer.algorithms and token.header.alg not in issuer.algorithms:
+                cause = "the token's algorithm is not accepted"
+            else:
+                found.append(issuer)
+        if not found:
+            raise InvalidTokenError(cause)
+        return found
+
+    async def _verify_with_new_keys(
+        self, request: Request, text: bytes, token: Token, key_sets: list[KeySet]
+    ) -> Reply | None:
+        reply = _invalid(self._status, NOT_VALID)
+        for key_set in key_sets:
+            keys = await key_set.refreshed()
+            if keys is None:
+                reply = _NO_KEYS
+            elif token.is_signed_by(keys):
+                now = self._services.wall_clock()
+                try:
+                    until = token.expiry(now, self._leeway)
+                except InvalidTokenError as error:
+                    return _invalid(self._status, str(error))
+                self._admit(request, text, token, min(until, key_set.recheck_at(now)))
+                return None
+        return reply
+
+    def _admit(self, request: Request, text: bytes, token: Token, until: float) -> None:
+        request.claims = token.claims
+        entry = text, until, token.claims
+        self._services.verdicts.keep(self.cache, text[_TAIL:], entry, _MEMORY_PER_BYTE * len(text))
+
+
+@lru_cache(maxsize=256)
+def _invalid(status: int, cause: str) -> Reply:
+    challenge = f'\r\nWWW-Authenticate: Bearer error="invalid_token", error_description="{cause}"'
+    return refusal(status, cause, challenge.encode())

@@ -22,7 +22,7 @@ def build(settings: QueryRewrite, context: StepContext) -> Action:
     unwanted = {name.encode() for name in settings.remove}
 
     def rewrite(request: Request) -> None:
-        received = _arguments(request.query)
+        received = split_arguments(request.query)
         arguments = received.copy()
         for old, new, new_escaped in aliases:
             if all(name != new for name, _ in arguments):
@@ -37,12 +37,16 @@ def build(settings: QueryRewrite, context: StepContext) -> Action:
                 arguments.append((wanted, opening + _escaped(render(request))))
         arguments = [argument for argument in arguments if argument[0] not in unwanted]
         if arguments != received:
-            request.query = b"?" + b"&".join(sent for _, sent in arguments) if arguments else b""
+            request.query = join_arguments(arguments)
 
     return rewrite
 
 
-def _arguments(query: bytes) -> list[Argument]:
+def join_arguments(arguments: list[Argument]) -> bytes:
+    return b"?" + b"&".join(sent for _, sent in arguments) if arguments else b""
+
+
+def split_arguments(query: bytes) -> list[Argument]:
     return [
         (unquote_to_bytes(sent.partition(b"=")[0].replace(b"+", b" ")), sent)
         for sent in (query[1:].split(b"&") if len(query) > 1 else ())

@@ -1,0 +1,1 @@
+"""What the access steps share: finding credentials, checking them, and keeping verdicts."""

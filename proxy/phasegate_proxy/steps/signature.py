@@ -1,0 +1,93 @@
+"""Requires an HMAC of the request as the client sent it."""
+
+import asyncio
+import hmac
+from binascii import a2b_base64, a2b_hex
+from hashlib import new
+
+from phasegate_core.credentials import Claims, read_signing_keys
+from phasegate_core.spec.access import Signature
+from phasegate_core.spec.fields import seconds, size_in_bytes
+from phasegate_proxy.access.sources import header_finder
+from phasegate_proxy.body import BodyError, RequestBody
+from phasegate_proxy.request import Reply, Request, refusal
+from phasegate_proxy.steps.context import Action, Outcome, StepContext
+
+_HASHED_PER_TURN = 256 * 2**10
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+
+def _unauthorized(cause: str) -> Reply:
+    return refusal(401, cause, b"\r\nWWW-Authenticate: HMAC")
+
+
+_WRONG = _unauthorized("the signature is not valid")
+
+
+def build(settings: Signature, context: StepContext) -> Action:
+    callers = {
+        name.encode(): (hmac.new(key, digestmod=settings.algorithm), claims)
+        for name, (key, claims) in read_signing_keys(
+            settings.secret_ref.values(context.secrets)
+        ).items()
+    }
+    shared_key = (settings.secret_ref.key or "").encode()
+    names = [settings.header, settings.timestamp_header, settings.key_id_header]
+    find_signature, find_timestamp, find_key_id = map(header_finder, names)
+    missing = _unauthorized(
+        f"these headers are required: {', '.join(names[: 3 - bool(shared_key)])}"
+    )
+    not_a_time = _unauthorized(f"{settings.timestamp_header} must be the time in Unix seconds")
+    stale = _unauthorized(f"{settings.timestamp_header} is more than {settings.max_age} from now")
+    max_age, max_body_size = seconds(settings.max_age), size_in_bytes(settings.max_body_size)
+    label, hex_digits = f"{settings.algorithm}=".encode(), 2 * new(settings.algorithm).digest_size
+    now = context.services.wall_clock
+
+    def authenticate(request: Request) -> Outcome:
+        block = request.received_headers
+        text, timestamp = find_signature(block, b"").removeprefix(label), find_timestamp(block, b"")
+        key_id = shared_key or find_key_id(block, b"")
+        if not (text and timestamp and key_id):
+            return missing
+        if not (timestamp.isdigit() and len(timestamp) <= 12):
+            return not_a_time
+        if abs(now() - int(timestamp)) > max_age:
+            return stale
+        try:
+            keyed, claims = callers[key_id]
+            signature = a2b_hex(text) if len(text) == hex_digits else _from_base64(text)
+        except (KeyError, ValueError):
+            return _WRONG
+        digest = keyed.copy()
+        digest.update(b"%b\n%b\n%b\n" % (request.method, request.target, timestamp))
+        if settings.body and request.body:
+            return with_body(request, request.body, digest, signature, claims)
+        return conclude(request, digest, signature, claims)
+
+    async def with_body(
+        request: Request, body: RequestBody, digest: hmac.HMAC, signature: bytes, claims: Claims
+    ) -> Reply | None:
+        try:
+            data = memoryview(await body.read(max_body_size))
+        except BodyError as error:
+            return refusal(error.status, str(error))
+        for start in range(0, len(data), _HASHED_PER_TURN):
+            if start:
+                await asyncio.sleep(0)
+            digest.update(data[start : start + _HASHED_PER_TURN])
+        return conclude(request, digest, signature, claims)
+
+    def conclude(
+        request: Request, digest: hmac.HMAC, signature: bytes, claims: Claims
+    ) -> Reply | None:
+        if not hmac.compare_digest(digest.digest(), signature):
+            return _WRONG
+        if not (shared_key and request.claims):  # a shared key says less than a token did
+            request.claims = claims
+        return None
+
+    return authenticate
+
+
+def _from_base64(text: bytes) -> bytes:
+    return a2b_base64(text.translate(_FROM_URL_SAFE) + b"=" * (-len(text) % 4), strict_mode=True)
