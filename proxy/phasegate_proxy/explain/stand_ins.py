@@ -35,6 +35,8 @@ def services(limiter: Limiter) -> Services:
     """Whatever is not known to be harmless is withheld, so a new service needs no work here."""
     lent: dict[str, Any] = {field.name: _Withheld() for field in structs.fields(Services)}
     lent.update(limiter=limiter, wall_clock=time.time, outbound=Offline())
+    for local in ("key_sets", "passwords", "verdicts"):
+        del lent[local]
     return Services(**lent)
 
 
