@@ -40,6 +40,9 @@ class Scope(Protocol):
     @property
     def client_ip(self) -> str: ...
 
+    def header(self, name: str) -> str:
+        """Raises `KeyError`."""
+
 
 Evaluator = Callable[[Scope], Any]
 
@@ -167,10 +170,11 @@ def _field_reader(variable: str, key: str | None) -> Evaluator:
     read = attrgetter(_VARIABLES[variable][1])
     if key is None:
         return read
+    is_header = variable == "request.headers"
 
     def read_key(scope: Scope) -> Any:
         try:
-            return read(scope)[key]
+            return scope.header(key) if is_header else read(scope)[key]
         except KeyError:
             raise EvaluationError(f"{variable} has no {key!r}") from None
 

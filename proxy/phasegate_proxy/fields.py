@@ -7,9 +7,10 @@ no Python at all.
 
 import re
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 
-split = re.compile(rb"\n([^:]+):[ \t]*+([^\r]*[^\r \t]|)").findall
+_VALUE = rb"[ \t]*+([^\r]*[^\r \t]|)"
+split = re.compile(rb"\n([^:]+):%b" % _VALUE).findall
 """A function from a block to its (name, value) pairs."""
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -28,17 +29,17 @@ def as_map(block: bytes) -> dict[str, str]:
     values: dict[bytes, list[bytes]] = {}
     for name, value in pairs(block):
         values.setdefault(name, []).append(value)
-    return {
-        name.decode(): (b"; " if name == b"cookie" else b", ")
-        .join(parts)
-        .decode(errors="backslashreplace")
-        for name, parts in values.items()
-    }
+    return {name.decode(): joined(name, parts) for name, parts in values.items()}
 
 
+def joined(name: bytes, values: list[bytes]) -> str:
+    return (b"; " if name == b"cookie" else b", ").join(values).decode(errors="backslashreplace")
+
+
+@lru_cache(maxsize=1024)
 def finder(name: bytes) -> Callable[[bytes], list[bytes]]:
-    """A function from a block to the values of `name`, which may end in blanks."""
-    return re.compile(rb"\n(?i:%b):[ \t]*([^\r]*)" % re.escape(name)).findall
+    """A function from a block to the values of `name`."""
+    return re.compile(rb"\n(?i:%b):%b" % (re.escape(name), _VALUE)).findall
 
 
 def spellings(name: bytes) -> bytes:

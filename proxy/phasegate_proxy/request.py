@@ -141,6 +141,13 @@ class Request(Struct, eq=False):
     def received_header_map(self) -> dict[str, str]:
         return fields.as_map(self.received_headers)
 
+    def header(self, name: str) -> str:
+        """What `header_map[name]` is, without building the map."""
+        key = name.encode()
+        if not (values := fields.finder(key)(self.headers)):
+            raise KeyError(name)
+        return fields.joined(key, values)
+
     @property
     def header_map(self) -> dict[str, str]:
         return fields.as_map(self.headers)

@@ -27,6 +27,7 @@ from phasegate_proxy.wire.listeners import Listeners
 
 _TICK = 0.05
 _SAMPLES_PER_TURN = 500
+_KEPT_BLOCK_BYTES = 4 * 2**20
 _CONNECTIONS = Metric("phasegate_connections", "gauge", "Open client connections.")
 _TURNED_AWAY = Metric("phasegate_refused_connections", "counter", "Connections past the limit.")
 _RELAYS = Metric("phasegate_upstream_requests_in_flight", "gauge", "Requests at backends.")
@@ -51,6 +52,9 @@ def main(
     # Requests leave no cycles behind, so frequent collections would only find live ones.
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)
+    # Once glibc has seen a block this large freed, it keeps up to twice as much for reuse. Else
+    # each piece of a large body is paged in afresh, which doubles the cost of relaying it.
+    bytes(_KEPT_BLOCK_BYTES)
 
     async def run() -> None:
         worker = Worker(settings, Limiter(limiter_settings, index), await Channel.open(control))

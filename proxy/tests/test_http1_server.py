@@ -230,3 +230,44 @@ def test_bytes_after_a_declined_upgrade_are_judged_as_a_request(proxy):
     backend.send(OK)
     assert [response.status for response in messages(client.take())] == [200, 404]
     assert not backend.received
+
+
+def in_one_turn(proxy, *calls):
+    proxy.run(lambda: [call() for call in calls])
+    proxy.settle()
+
+
+def test_an_answer_survives_the_client_finishing_in_the_same_turn(proxy):
+    client = proxy.connect()
+    request = head("GET / HTTP/1.1", "Host: unknown.example.com")
+    in_one_turn(
+        proxy,
+        lambda: client.protocol.data_received(request),
+        lambda: client.protocol.eof_received() or client.close(),
+    )
+    assert client.message().status == 404
+
+
+def test_a_backend_that_answers_before_it_is_asked_is_asked_on_a_new_connection(proxy):
+    proxy.fetch()
+    client, (backend,) = proxy.connect(), proxy.upstreams
+    in_one_turn(
+        proxy,
+        lambda: client.protocol.data_received(head("GET /private HTTP/1.1", HOST)),
+        lambda: backend.protocol.data_received(OK),
+    )
+    assert backend.is_closed
+    assert not backend.received and not client.received
+    assert proxy.asked().message().target == "/private"
+
+
+def test_a_client_that_asks_to_close_is_not_waited_for(proxy):
+    client = proxy.connect()
+    assert proxy.fetch("/", "Connection: close", client=client).status == 200
+    assert client.is_closed
+
+
+def test_clients_that_send_the_same_head_are_told_apart(proxy):
+    first, second = (proxy.fetch(client=proxy.connect(f"192.0.2.{n}")).sent for n in (1, 2))
+    assert (first.header("x-real-ip"), second.header("x-real-ip")) == ("192.0.2.1", "192.0.2.2")
+    assert first.header("x-request-id") != second.header("x-request-id")

@@ -157,6 +157,10 @@ class Http1Upstream(Connection):
         if attempt is None or self._awaits_request:  # nobody asked for these bytes
             self.transport.abort()
             return
+        if not self._has_heard and self.is_holding():
+            self.abort()
+            attempt.on_loss(Loss.DECLINED, "the backend answered before it was asked")
+            return
         self._has_heard = True
         try:
             if self._reader is None:
@@ -260,7 +264,7 @@ class Http1Upstream(Connection):
             self.resume_reading()
         if rest or not self._request_sent:
             self.transport.abort()
-        elif self._keep_alive and not self.has_unsent():
+        elif self._keep_alive and not self.transport.get_write_buffer_size():
             self._is_reused = True
             self._pool.give_back(self)
         else:

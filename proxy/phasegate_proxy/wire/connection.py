@@ -39,8 +39,8 @@ class Connection(asyncio.Protocol):
         if self.transport in _held:
             self.write(b"")
 
-    def has_unsent(self) -> bool:
-        return self.transport in _held or self.transport.get_write_buffer_size() > 0
+    def is_holding(self) -> bool:
+        return self.transport in _held
 
     def write_eof(self) -> bool:
         """Close the sending side only. TLS cannot."""

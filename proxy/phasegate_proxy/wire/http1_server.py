@@ -61,7 +61,7 @@ class Http1Server(Connection):
         """None while a body is being discarded."""
         self._pending = bytearray()
         self._scanned = 0
-        self._keep_alive = self._is_first = True
+        self._keep_alive = self._wants_more = self._is_first = True
         self._is_old = self._chunking = self._is_congested = False
         self._is_closing = self._has_hung_up = self._has_sent = False
 
@@ -258,7 +258,9 @@ class Http1Server(Connection):
         except MalformedError as error:
             self._refuse(error)
             return
-        self._keep_alive = not options.close and (not is_old or options.keep_alive)
+        self._keep_alive = self._wants_more = not options.close and (
+            not is_old or options.keep_alive
+        )
         if options.asks_to_upgrade and not (body or is_old):
             exchange.request.upgrade = options.upgrade
         self._exchange = exchange
@@ -293,7 +295,7 @@ class Http1Server(Connection):
             payload, rest = reader.read(data)
         except MalformedError as error:
             self._reader = self._body = None
-            self._keep_alive = False
+            self._keep_alive, self._wants_more = False, True
             if self._exchange:
                 self._exchange.on_failure(error.status, str(error))
             return
@@ -312,7 +314,7 @@ class Http1Server(Connection):
 
     def _refuse(self, error: MalformedError) -> None:
         self._reader = self._body = None
-        self._keep_alive = False
+        self._keep_alive, self._wants_more = False, True
         protocol = "HTTP/1.0" if self._is_old else "HTTP/1.1"
         self._exchange = self._clients.gateway.refuse(self, self._peer, protocol, error)
         self._exchange.start()
@@ -349,7 +351,8 @@ class Http1Server(Connection):
         self._reader = self._body = None
         self._pending.clear()
         self._is_closing = True
-        if self._has_hung_up or not (self.write_eof() or (may_still_send and not is_tunnel)):
+        is_done = self._has_hung_up or not (may_still_send or self._wants_more)
+        if is_done or not (self.write_eof() or (may_still_send and not is_tunnel)):
             self._close()
         elif not self._is_congested:
             self.deadline = monotonic() + LINGER_SECONDS
