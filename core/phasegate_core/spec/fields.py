@@ -58,7 +58,7 @@ _SIZE = re.compile(r"([0-9]{1,15})(|k|M|G|Ki|Mi|Gi)")
 _SIZE_UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_FRAMING_HEADERS = frozenset(
+FRAMING_HEADERS = frozenset(
     ("connection", "content-length", "keep-alive", "te", "transfer-encoding", "upgrade", "expect")
 )
 
@@ -85,7 +85,7 @@ def _check_token(name: str, _: Phase) -> None:
 
 def _check_header_name(name: str, phase: Phase) -> None:
     _check_token(name, phase)
-    if name.lower() in _FRAMING_HEADERS:
+    if name.lower() in FRAMING_HEADERS:
         raise ValueError(f"{name} belongs to the connection, so a policy cannot change it")
 
 

@@ -10,7 +10,7 @@ from phasegate_core.spec.cors import Cors
 from phasegate_core.spec.external_auth import ExternalAuth
 from phasegate_core.spec.fields import Condition, Expression, Name, Phase, Spec, doc
 from phasegate_core.spec.limits import ConcurrencyLimit, RateLimit, Throttle
-from phasegate_core.spec.rewrite import PathRewrite
+from phasegate_core.spec.rewrite import EarlyAnswer, PathRewrite
 from phasegate_core.spec.steps import (
     Compress,
     HeaderChanges,
@@ -79,6 +79,8 @@ class RewriteStep(Step, frozen=True, kw_only=True):
     set: Assignments = None
     redirect: Redirect | None = None
     cors: Cors | None = None
+    ip: Ip | None = None
+    respond: EarlyAnswer | None = None
 
 
 class Alternative(Step, frozen=True, kw_only=True):

@@ -1,11 +1,12 @@
-"""Settings of the step that rewrites the path."""
+"""Settings of the steps that only the rewrite phase has."""
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from phasegate_core.patterns import compile_pattern
 from phasegate_core.spec.fields import Regex, Spec, Template, doc
+from phasegate_core.spec.steps import Respond
 
 split_replacement = re.compile(r"(\{\{.*?\}\}|\$[0-9])", re.DOTALL).split
 """Plain text at the even positions; `$N` or a `{{ hole }}` at the odd ones."""
@@ -50,3 +51,9 @@ class PathRewrite(Spec, frozen=True, kw_only=True):
             yield "to", "cannot hold ? or #; change the query with `query`"
         if {".", ".."} & set(plain.split("/")):
             yield "to", "cannot hold a . or .. segment"
+
+
+class EarlyAnswer(Respond, frozen=True, kw_only=True):
+    """Answers at once, so that no later rewrite or access step runs."""
+
+    guard: ClassVar[bool] = True

@@ -9,6 +9,7 @@ from phasegate_core.patterns import location_pattern
 from phasegate_core.snapshot import ANY_HOST, Host, Location
 from phasegate_core.spec.policy import SharedHost
 from phasegate_operator.render.interface import ObjectKey, Problem
+from phasegate_operator.render.nginx.snippets.detours import without_detours
 from phasegate_operator.render.placement import Part, Placed
 from phasegate_operator.render.routes import normal_path
 
@@ -97,6 +98,8 @@ class Assembly:
         slots = self._winners(parts)
         self._attach(canaries, slots)
         winners = self._under_host_wide(parts, list(slots.values()))
+        if any(part.reroutes for part in parts):
+            winners = list(without_detours(winners, self._report))
         handshakes = [part.platform_handshake for part in parts] + [p.handshake for p in own]
         passing, refusal = self._passthrough(own, winners)
         offers = sorted((offer for part in own for offer in part.tls), key=lambda o: o.looseness)
@@ -142,7 +145,7 @@ class Assembly:
             for placed in (self._as_matched(part, each) for each in part.placed):
                 location, field, slot = placed.location, placed.route.field, _slot(placed)
                 holder = self._owner if placed.fallback else self._holder(_stem(location))
-                if location.redirect:
+                if location.redirect or placed.route.yields:
                     redirects += [(part, placed)] if holder == part.source.namespace else []
                 elif holder != part.source.namespace:
                     message = f"namespace {holder} holds this part of {self._label}"
@@ -158,7 +161,9 @@ class Assembly:
         ruled = {placed.route.written for _, placed in winners.values()}
         for part, placed in reversed(redirects):  # so that the oldest is the one that stays
             taken = placed.route.path in ruled or part.source.namespace in self._with_patterns
-            if not (placed.route.yields and taken):
+            if placed.fallback:
+                winners.setdefault(_slot(placed), (part, placed))
+            elif not (placed.route.yields and taken):
                 winners[_slot(placed)] = part, placed
         return winners
 
@@ -168,6 +173,7 @@ class Assembly:
         """The owner's host-wide policies cover the whole host, and a guest's its own paths."""
         policies: dict[str, dict[str, str]] = {}
         closures: dict[str, str] = {}
+        specs = {key: spec for part in parts for key, spec in part.host_wide.items()}
         for part in parts:
             for key in part.host_wide:
                 policies.setdefault(part.source.namespace, {}).setdefault(
@@ -178,9 +184,8 @@ class Assembly:
 
         def covered(part: Part, placed: Placed) -> Placed:
             at, namespaces = placed.location, dict.fromkeys((self._owner, part.source.namespace))
-            added = [
-                k for n in namespaces for k in policies.get(n, {}).values() if k not in at.policies
-            ]
+            keys = (key for each in namespaces for key in policies.get(each, {}).values())
+            added = [key for key in keys if specs[key] not in part.host_wide.values()]
             closed = at.closed or next(filter(None, map(closures.get, namespaces)), None)
             if at.acme_challenge or (not added and closed == at.closed):
                 return placed

@@ -28,6 +28,8 @@ class Placed(Struct, frozen=True, kw_only=True):
     redirect: bool | None = None
     guarded: bool = False
     """By a tenant's policy."""
+    guarding: frozenset[str] = frozenset()
+    """The keys of those policies."""
     guarded_by: frozenset[ObjectKey] = frozenset()
     """Those of its policies with guards that people wrote."""
     derived: tuple[str, ...] = ()
@@ -52,8 +54,9 @@ class Part(Struct, frozen=True, kw_only=True):
     alias_of: str | None = None
     canary: bool = False
     guards: frozenset[str] = frozenset()
-    host_wide: tuple[str, ...] = ()
-    """Keys of the policies that it puts on the host's other locations."""
+    host_wide: dict[str, object] = {}
+    """The policies that it puts on the host's other locations: what each key does."""
+    reroutes: str | None = None
     host_closed: str | None = None
     handshake: Handshake | None = None
     platform_handshake: Handshake | None = None
@@ -87,6 +90,7 @@ def locate(route: Route, source: str, matches: list[Match], closed: str | None =
         fallback=route.match == "fallback",
         redirect=next((each.redirect for each in usable if each.redirect is not None), None),
         guarded=any(each.guards and not each.platform for each in usable),
+        guarding=frozenset(each.key.id for each in usable if each.guards and not each.platform),
         guarded_by=frozenset(b.key for b in usable if b.guards and b.key.kind != DERIVED),
         derived=tuple(b.key.id for b in usable if b.key.kind == DERIVED and not b.platform),
     )
@@ -160,7 +164,7 @@ class Placement:
                     closed = closed or f"TLS passthrough needs {lack}"
                 self._report(policy, problem)
             passing = []
-        host_wide = [policy.key(routes.key) for policy in routes.derived if policy.host_wide]
+        host_wide = {each.key(routes.key): each.spec for each in routes.derived if each.host_wide}
         unusable = (m.binding.key for m in whole_host if not m.binding.usable)
         broken = next((f"{_title(k)} cannot be applied" for k in unusable if k in host_wide), None)
         return Part(
@@ -181,7 +185,8 @@ class Placement:
             alias_of=given.alias_of,
             canary=routes.canary,
             guards=routes.guards,
-            host_wide=tuple(key.id for key in host_wide),
+            host_wide={key.id: spec | {"targetRefs": None} for key, spec in host_wide.items()},
+            reroutes=routes.reroutes,
             host_closed=(closed or broken) if routes.guards_host else None,
             handshake=handshake_of(m for m in whole_host if not m.binding.platform),
             platform_handshake=handshake_of(m for m in whole_host if m.binding.platform),

@@ -47,7 +47,7 @@ class Route(Struct, frozen=True, kw_only=True):
     redirect: Redirection | None = None
     """In place of a backend. No rule spells such a route, so it is never in conflict with one."""
     yields: bool = False
-    """Whether a rule for the same path comes before the redirect, or after it."""
+    """Whether a rule for the same path comes before the redirect or fallback, or after it."""
 
 
 class TlsOffer(Struct, frozen=True):
@@ -117,6 +117,8 @@ class RouteSet(Struct, frozen=True, kw_only=True):
     """The annotations that could refuse a request."""
     guards_host: bool = False
     """One of those guards whole hosts, which therefore close if it cannot be applied."""
+    reroutes: str | None = None
+    """The field with a rewrite after which nginx would choose the location again."""
     canary: bool = False
     """Its routes only add their derived policies to the same routes of another set."""
 

@@ -132,7 +132,7 @@ def _service(draft: Draft) -> list[_Check]:
     auth = {
         "url": (url := _service_url(draft)),
         "method": method or "GET",
-        "headers": headers | draft.auth_headers,
+        "headers": headers,
         "copyHeaders": draft["auth-response-headers"] or [],
         "alwaysSetCookie": draft["auth-always-set-cookie"],
         "timeout": "60s",

@@ -26,6 +26,8 @@ Slot = Literal[
     "access.limits",
     "access.auth",
     "access.headers",
+    "access.snippet",
+    "response.snippet",
     "response.headers",
     "log.all",
 ]
@@ -74,8 +76,8 @@ class Draft:
             "ingress_name": variables.quoted(routes.key.name),
         }
         """Variables of this Ingress alone, each with its expression."""
-        self.auth_headers: dict[str, str] = {}
-        """Templates of more headers for the call to `auth-url`."""
+        self.rewriting_goes_on: str | None = None
+        """A condition that holds unless a snippet's `break` has run, if it has one."""
         self._data = data
         self._policies: dict[Scope, _Policy] = {}
 
@@ -161,6 +163,10 @@ class Draft:
 
     def step(self, name: str, slot: Slot, step: dict[str, Any], scope: Scope = WHOLE) -> None:
         self._policy(scope).steps.setdefault(slot, []).append((name, step))
+
+    def steps(self, slot: Slot) -> list[dict[str, Any]]:
+        """Those added so far, in every scope."""
+        return [step for each in self._policies.values() for _, step in each.steps.get(slot, ())]
 
     def set(self, name: str, field: str, value: Any, scope: Scope = WHOLE) -> None:
         """Set a field of the spec, such as `content.proxy.timeouts.read`, unless to None."""

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from phasegate_core.patterns import location_pattern
+from phasegate_core.patterns import compile_pattern
 from phasegate_operator.render.nginx.draft import Draft, Scope
 from phasegate_operator.render.routes import Route, normal_path
 
 _GROUP = re.compile(r"\$([0-9])")
-_URL = re.compile(r"https?://|\$\{?scheme\b")
+URL = re.compile(r"https?://|\$\{?scheme\b")
 
 
 def translate(draft: Draft) -> None:
@@ -54,26 +55,34 @@ def _as_start(route: Route) -> Route:
     return replace(route, path=normal_path(route.written, prefix=False), match="start")
 
 
-def _rewrite(draft: Draft, path: str, target: str) -> None:
-    try:
-        groups = location_pattern(path).groups
-    except ValueError:
-        return  # its host closes that location
+def rewrite_settings(
+    regex: str, target: str, template: Callable[[str], str], redirect: int | None = None
+) -> dict[str, Any]:
+    """nginx's `rewrite REGEX TARGET` as a `path` step. Raises `ValueError` for a bad pattern."""
+    groups = compile_pattern(regex).groups
     # As in nginx, a group that the pattern lacks is empty.
     target = _GROUP.sub(lambda group: group[0] if int(group[1]) <= groups else "", target)
     to, _, query = target.removesuffix("?").partition("?")
-    is_url = bool(_URL.match(to))
-    step: dict[str, Any] = {"regex": f"(?i){path}"}
-    if not (to_template := draft.template("rewrite-target", to or "/", groups=True, raw=is_url)):
-        return
-    if is_url:
-        step |= {"to": to_template, "redirect": 302}
-    else:
-        step["to"] = to_template if to_template.startswith(("/", "$", "{{")) else f"/{to_template}"
+    settings: dict[str, Any] = {"regex": regex, "to": template(to or "/")}
+    if redirect or URL.match(to):
+        settings["redirect"] = redirect or 302
+    elif settings["to"] and not settings["to"].startswith(("/", "$", "{{")):
+        settings["to"] = f"/{settings['to']}"
     if query:
-        step["query"] = draft.template("rewrite-target", query, groups=True)
+        settings["query"] = template(query)
     if target.endswith("?"):
-        step["keepQuery"] = False
+        settings["keepQuery"] = False
+    return settings
+
+
+def _rewrite(draft: Draft, path: str, target: str) -> None:
+    template = partial(draft.template, "rewrite-target", groups=True)
+    try:
+        step = rewrite_settings(f"(?i){path}", target, template)
+    except ValueError:
+        return  # its host closes that location
+    if not step["to"]:
+        return
     draft.step("rewrite-target", "rewrite.path", {"path": step}, Scope(path))
     if prefix := draft.template("x-forwarded-prefix"):
         headers = {"headers": {"set": {"X-Forwarded-Prefix": prefix}}}

@@ -305,8 +305,9 @@ SECTIONS: dict[str, list[Row]] = {
             key="opentelemetry-operation-name"),
     ],
     "Snippets": [
-        _Guard("configuration-snippet", v.text, "Directives for each location."),
-        _Guard("server-snippet", v.text, "Directives for the host."),
+        _Guard("configuration-snippet", v.text,
+               "Directives for each location; see [snippets](migration.md#snippets)."),
+        _Guard("server-snippet", v.text, "Directives for the host.", routing=True),
         _Guard("auth-snippet", v.text, "Directives for the call to `auth-url`."),
     ],
     "Buffer tunings": [

@@ -15,6 +15,7 @@ from phasegate_operator.render.nginx import (
     paths,
     redirects,
     responses,
+    snippets,
     tls,
     upstream,
 )
@@ -26,12 +27,14 @@ from phasegate_operator.render.objects import Data
 from phasegate_operator.render.routes import RouteSet
 
 _TRANSLATORS: tuple[Callable[[Draft], None], ...] = (
+    snippets.translate,
     paths.translate,
     tls.translate,
     upstream.translate,
     redirects.translate,
     access.translate,
     responses.translate,
+    snippets.finish,
 )
 """Within one slot, steps keep this order."""
 
