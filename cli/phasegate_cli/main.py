@@ -2,7 +2,7 @@
 
 import typer
 
-from phasegate_cli import check, demo, explain, operate, render, serve
+from phasegate_cli import check, demo, explain, migrate, operate, render, serve
 
 app = typer.Typer(
     name="phasegate",
@@ -15,5 +15,6 @@ app.command()(serve.run)
 app.command()(check.check)
 app.command()(render.render)
 app.command()(explain.explain)
+app.command()(migrate.migrate)
 app.command("operator")(operate.operate)
 app.command()(serve.proxy)

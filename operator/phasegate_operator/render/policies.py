@@ -39,6 +39,8 @@ class Binding(Struct, frozen=True, kw_only=True):
     passthrough: bool = False
     allow_passthrough: bool = False
     shared_hosts: tuple[SharedHost, ...] = ()
+    early_spec: PolicySpec | None = None
+    """Its spec, if it runs as early as annotations do, and so may be a copy of some."""
 
     @property
     def running_order(self) -> tuple[bool, int, str]:
@@ -157,6 +159,7 @@ class Revision:
             passthrough=bool(tls and tls.passthrough),
             allow_passthrough=bool(tls and tls.allow_passthrough),
             shared_hosts=tuple(spec.shared_hosts),
+            early_spec=spec if spec.priority < 0 and not self.platform else None,
         )
 
     def _misplaced(self, spec: PolicySpec, own_namespace: str) -> Iterator[tuple[str, str]]:

@@ -17,7 +17,7 @@ from phasegate_operator.render.nginx.translate import Translation, translate
 from phasegate_operator.render.objects import Data
 from phasegate_operator.render.placement import Match, Part, Placement
 from phasegate_operator.render.policies import Binding, Resolved
-from phasegate_operator.render.routes import DerivedPolicy, RouteSet
+from phasegate_operator.render.routes import DERIVED, DerivedPolicy, RouteSet
 from phasegate_operator.render.targets import Hook, Target, hooks_of
 
 
@@ -58,7 +58,8 @@ class Tables:
     def place(self, routes: RouteSet, tenant_matches: list[Match]) -> Placement:
         return Placement(
             routes,
-            tenant_matches + self.platform_matches(self.classes.served_as(routes.class_name)),
+            _without_copied(tenant_matches)
+            + self.platform_matches(self.classes.served_as(routes.class_name)),
             is_solver=lambda port: port.service_key not in self.ordinary_services,
             is_usable=self.certificates.is_usable,
         )
@@ -104,6 +105,15 @@ def matches_of(bindings: Iterable[Binding], routes: RouteSet) -> list[Match]:
         for binding in bindings
         for target in binding.targets
         if target.selects(routes)
+    ]
+
+
+def _without_copied(matches: list[Match]) -> list[Match]:
+    """A policy from `migrate --emit` takes over from the annotations that it equals."""
+    written = [m.binding.early_spec for m in matches if m.binding.key.kind != DERIVED]
+    copies = list(filter(None, written))
+    return [
+        m for m in matches if m.binding.key.kind != DERIVED or m.binding.early_spec not in copies
     ]
 
 

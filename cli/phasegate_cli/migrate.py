@@ -1,0 +1,168 @@
+"""`phasegate migrate`: what changes when Phasegate replaces ingress-nginx."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from phasegate_cli.check import Namespace, load, show
+from phasegate_cli.options import fail, parsed
+from phasegate_cli.render import Format
+from phasegate_cli.terminal import Line, Styled, as_text, print_json, print_lines
+
+if TYPE_CHECKING:
+    from phasegate_operator.migration.assessment import Assessment, Judged
+    from phasegate_operator.migration.emission import Emission
+    from phasegate_operator.migration.estate import Estate
+    from phasegate_operator.render import Settings
+
+_HEADINGS = {
+    "works": ("works as is", "green"),
+    "differs": ("differs", "yellow"),
+    "attention": ("needs attention", "red"),
+}
+
+
+def migrate(
+    files: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--filename",
+            "-f",
+            metavar="PATH",
+            readable=False,
+            help="Manifests: a file, a folder or -. May be repeated. By default, the cluster.",
+        ),
+    ] = None,
+    output: Annotated[Format, typer.Option("--output", "-o", help="How to print.")] = Format.TEXT,
+    emit: Annotated[
+        bool, typer.Option("--emit", help="Print equivalent GatewayPolicies instead.")
+    ] = False,
+    ingress_class: Annotated[
+        str | None, typer.Option(help="Only this class. By default, all of ingress-nginx's.")
+    ] = None,
+    nginx_configmap: Annotated[
+        str | None, typer.Option(metavar="NAMESPACE/NAME", help="ingress-nginx's ConfigMap.")
+    ] = None,
+    namespace: Namespace = "phasegate",
+) -> None:
+    """Say how each ingress-nginx Ingress would fare. It changes nothing."""
+    import msgspec
+
+    from phasegate_operator.migration import assessment, emission
+
+    settings = _settings(namespace, nginx_configmap)
+    if files:
+        estate, is_complete = _from_files(files, settings, ingress_class), False
+    else:
+        estate, is_complete = _from_cluster(settings, ingress_class)
+    if emit:
+        _print_policies(emission.emit(estate), output)
+    elif output is Format.JSON:
+        report = assessment.assess(estate, is_complete=is_complete)
+        print_json(msgspec.json.encode(report))
+    else:
+        print_lines(_lines(assessment.assess(estate, is_complete=is_complete)))
+
+
+def _settings(namespace: str, config_map: str | None) -> "Settings":
+    from phasegate_operator.render.interface import NginxSettings, ObjectKey, Settings
+
+    def key_of(text: str) -> ObjectKey:
+        if len(parts := text.split("/")) != 2 or not all(parts):
+            raise ValueError(f"{text!r} is not NAMESPACE/NAME")
+        return ObjectKey("ConfigMap", *parts)
+
+    if config_map is None:
+        return Settings(namespace=namespace)
+    nginx = NginxSettings(config_map=parsed("nginx-configmap", key_of, config_map))
+    return Settings(namespace=namespace, nginx=nginx)
+
+
+def _from_files(paths: list[Path], settings: "Settings", only_class: str | None) -> "Estate":
+    from phasegate_operator.migration.estate import Estate
+
+    library, loaded = load(paths, None, settings.namespace)
+    show(loaded.unreadable, to_stderr=True)
+    if loaded.unreadable:
+        raise typer.Exit(1)
+    return Estate(library.objects, settings, only_class)
+
+
+def _from_cluster(settings: "Settings", only_class: str | None) -> tuple["Estate", bool]:
+    import asyncio
+
+    from phasegate_operator.api import ApiError
+    from phasegate_operator.login import Login
+    from phasegate_operator.migration.cluster import read_cluster
+    from phasegate_operator.migration.estate import Estate
+    from phasegate_operator.options import StartupError
+
+    estate_of = partial(Estate, settings=settings, only_class=only_class)
+    try:
+        estate, refusals = asyncio.run(read_cluster(estate_of, Login()))
+    except (ApiError, StartupError) as error:
+        fail(f"{error}; to read manifests instead, give -f PATH")
+    for refusal in refusals:
+        typer.echo(f"warning: some references stay unchecked: {refusal}", err=True)
+    return estate, not refusals
+
+
+def _lines(report: "Assessment") -> Iterator[Line]:
+    for name, class_name in report.skipped.items():
+        yield [f"Ingress {name}: skipped, as its class is {class_name}"]
+    # What needs attention comes last, where a long list leaves it in view.
+    for verdict in _HEADINGS:
+        for judged in (*report.controller, *report.ingresses):
+            if judged.verdict == verdict:
+                yield from _judged_lines(judged)
+    counts = (f"{_HEADINGS[verdict][0]}: {count:,}" for verdict, count in report.summary.items())
+    yield []
+    yield [f"Ingresses: {len(report.ingresses):,}; ", "; ".join(counts)]
+
+
+def _judged_lines(judged: "Judged") -> Iterator[Line]:
+    from phasegate_operator.render.nginx.row import field_of
+
+    heading = Styled(*_HEADINGS[judged.verdict], bold=True)
+    if judged.kind != "Ingress" and judged.unchecked and not judged.findings:
+        heading = Styled("not checked", bold=True)
+    yield [f"{judged.kind} {judged.namespace}/{judged.name}: ", heading]
+    for note in judged.findings:
+        field = note.field.removeprefix(field_of(""))
+        mark = "!" if note.verdict == "attention" else "~"
+        yield [f"  {mark} {field}{field and ': '}{note.message}"]
+    for message in judged.unchecked:
+        if not message.startswith("Service"):  # files seldom hold these, and they guard nothing
+            yield [f"  ? {message}"]
+
+
+def _print_policies(emission: "Emission", output: Format) -> None:
+    import json
+    import shlex
+
+    import yaml
+
+    for key, why in emission.withheld.items():
+        typer.echo(as_text([f"warning: {key} keeps its annotations: {why}"]), err=True)
+    groups = [("Apply this before switching: it lets namespaces share hosts.", emission.grants)]
+    for key, conversion in emission.conversions.items():
+        edits = [f"{name}-" for name in conversion.removed]
+        edits += (f"{name}={value}" for name, value in conversion.added.items())
+        command = f"kubectl annotate --overwrite -n {key.namespace} ingress {key.name}"
+        lines = " \\\n#     ".join((command, *map(shlex.quote, edits)))
+        groups.append(
+            (f"Once ingress-nginx is gone, apply this, then:\n#   {lines}", conversion.policies)
+        )
+    if output is Format.JSON:
+        items = [policy for _, policies in groups for policy in policies.values()]
+        typer.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))
+        return
+    for advice, policies in groups:
+        if policies:
+            # By way of JSON, so that a value that occurs twice does not become an alias.
+            plain = json.loads(json.dumps(list(policies.values())))
+            text = yaml.safe_dump_all(plain, sort_keys=False, width=2**16, allow_unicode=True)
+            typer.echo(f"---\n# {advice}\n{text}", nl=False)

@@ -1,0 +1,130 @@
+"""For each Ingress: it works as it is, it differs, or it needs attention."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct, field
+
+from phasegate_operator.migration.estate import NGINX_CLASS, Estate
+from phasegate_operator.migration.shares import needed_shares, share_policy
+from phasegate_operator.render import ObjectKey, Problem, Settings
+from phasegate_operator.render.interface import DEFAULT_CLASS
+from phasegate_operator.render.nginx.row import Verdict, field_of
+from phasegate_operator.render.objects import read_data
+from phasegate_operator.render.routes import RouteSet
+
+VERDICTS: tuple[Verdict, ...] = ("works", "differs", "attention")
+
+_STREAM_TARGET = re.compile(rb"[\w.-]+/[\w.-]+:[\w-]+(:\w*){0,2}\s*")
+_NEEDS_GRANT = (
+    "another namespace holds this host, so this is not served until the `sharedHosts` grant "
+    "that --emit prints is applied"
+)
+
+
+class Note(Struct, frozen=True, order=True):
+    verdict: Verdict
+    field: str
+    message: str
+
+
+class Judged(Struct, frozen=True, kw_only=True):
+    kind: str
+    namespace: str
+    name: str
+    ingress_class: str | None = field(default=None, name="class")
+    verdict: Verdict
+    findings: list[Note]
+    unchecked: list[str] = []
+    """References to objects that were not among those read."""
+
+
+class Assessment(Struct, frozen=True):
+    summary: dict[Verdict, int]
+    ingresses: list[Judged]
+    controller: list[Judged]
+    """ingress-nginx's own ConfigMaps."""
+    skipped: dict[str, str]
+    """Ingresses of other controllers, with their class."""
+
+
+def assess(estate: Estate, *, is_complete: bool) -> Assessment:
+    """With `is_complete`, an object that is not in the estate does not exist."""
+    ingresses = []
+    for name, route_sets in estate.classes.items():
+        now = estate.render(route_sets)
+        grants = share_policy(estate, needed_shares(estate, route_sets.values(), now))
+        then = estate.render(route_sets, grants) if grants else now
+        for key, routes in route_sets.items():
+            problems = then.problems.get(key, ())
+            notes = [
+                Note("attention", problem.field, _NEEDS_GRANT)
+                for problem in now.problems.get(key, ())
+                if problem.reason == "HostTaken" and problem not in problems
+            ]
+            notes += _translation_notes(estate, routes, name)
+            ingresses.append(_judge(key, notes, problems, is_complete, name))
+    ingresses.sort(key=lambda each: (each.namespace, each.name))
+    summary = {verdict: sum(each.verdict == verdict for each in ingresses) for verdict in VERDICTS}
+    skipped = {key.id: name for key, name in estate.skipped.items()}
+    return Assessment(summary, ingresses, list(_controller(estate, is_complete)), skipped)
+
+
+def _translation_notes(estate: Estate, routes: RouteSet, class_name: str) -> Iterator[Note]:
+    for finding in estate.translate(routes).findings:
+        if finding.verdict == "differs":  # the rest are among the renderer's problems
+            yield Note("differs", field_of(finding.name), finding.message)
+    if class_name not in (NGINX_CLASS, DEFAULT_CLASS):
+        message = f"is served only by a release whose ingress class is {class_name}"
+        yield Note("differs", "spec.ingressClassName", message)
+
+
+def _judge(
+    key: ObjectKey,
+    notes: list[Note],
+    problems: Iterable[Problem],
+    is_complete: bool,
+    class_name: str | None = None,
+) -> Judged:
+    problems = list(problems)
+    absent = [each for each in problems if each.reason == "RefNotFound" and not is_complete]
+    rest = [each for each in problems if each not in absent]
+    if absent and not any(each.severity == "error" for each in rest):
+        rest = [each for each in rest if each.reason != "Closed"]
+    notes = [*notes, *(Note("attention", each.field, each.message) for each in rest)]
+    return Judged(
+        kind=key.kind,
+        namespace=key.namespace,
+        name=key.name,
+        ingress_class=class_name,
+        verdict=max((note.verdict for note in notes), key=VERDICTS.index, default="works"),
+        findings=sorted(dict.fromkeys(notes), key=lambda n: (n.verdict, not n.field, n.field)),
+        unchecked=list(dict.fromkeys(each.message for each in absent)),
+    )
+
+
+def _controller(estate: Estate, is_complete: bool) -> Iterator[Judged]:
+    key = estate.settings.nginx.config_map
+    problems = estate.controller.problems
+    if key not in estate.objects:
+        message = f"{key} was not found, so defaults are assumed; name it with --nginx-configmap"
+        problems = [Problem("warning", "RefNotFound", "", message)]
+    notes = []
+    if key != Settings().nginx.config_map:
+        notes.append(Note("differs", "", f"is read only with --nginx-configmap {key.id}"))
+    yield _judge(key, notes, problems, is_complete)
+    for key in sorted(key for key in estate.objects if key.kind == "ConfigMap"):
+        if found := re.search("tcp|udp", key.name):
+            advice = "give it a Service of type LoadBalancer"
+            notes = [
+                Note(
+                    "attention",
+                    f"data.{port}",
+                    f"{found[0].upper()} services are unsupported, so {target.decode().strip()} "
+                    f"is not reachable on port {port}; {advice}",
+                )
+                for port, target in read_data(key.kind, estate.objects[key], []).items()
+                if port.isdecimal() and _STREAM_TARGET.fullmatch(target)
+            ]
+            if notes:
+                yield _judge(key, notes, (), is_complete)
