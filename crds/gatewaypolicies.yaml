@@ -320,6 +320,46 @@ spec:
                         anyOptions:
                           description: 'As ingress-nginx: answer any OPTIONS, and send all headers on every response. Default false.'
                           type: boolean
+                    ip:
+                      description: Refuses with 403 a client that is denied or, if there is an allow list, not on it.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        allow:
+                          description: The only addresses and networks admitted.
+                          type: array
+                          items:
+                            type: string
+                        deny:
+                          description: Addresses and networks refused, even if allowed.
+                          type: array
+                          items:
+                            type: string
+                        allowFrom:
+                          description: ConfigMaps that add to `allow`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        denyFrom:
+                          description: ConfigMaps that add to `deny`.
+                          x-kubernetes-preserve-unknown-fields: true
+                    respond:
+                      description: Answers at once, so that no later rewrite or access step runs.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        status:
+                          description: The response's status. Default 200.
+                          type: integer
+                          format: int64
+                          minimum: 200
+                          maximum: 599
+                        headers:
+                          description: Its headers, as templates.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        body:
+                          description: Its body, as plain text unless Content-Type says otherwise.
+                          type: string
               access:
                 description: Access steps.
                 type: array

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from phasegate_cli.check import Namespace, load, show
-from phasegate_cli.options import fail, parsed
+from phasegate_cli.nginx_options import NginxConfigMap, NginxLimitScope, Scope, nginx_settings
+from phasegate_cli.options import fail
 from phasegate_cli.render import Format
 from phasegate_cli.terminal import Line, Styled, as_text, print_json, print_lines
 
@@ -43,17 +44,18 @@ def migrate(
     ingress_class: Annotated[
         str | None, typer.Option(help="Only this class. By default, all of ingress-nginx's.")
     ] = None,
-    nginx_configmap: Annotated[
-        str | None, typer.Option(metavar="NAMESPACE/NAME", help="ingress-nginx's ConfigMap.")
-    ] = None,
+    nginx_configmap: NginxConfigMap = None,
+    nginx_limit_scope: NginxLimitScope = Scope.POD,
     namespace: Namespace = "phasegate",
 ) -> None:
     """Say how each ingress-nginx Ingress would fare. It changes nothing."""
     import msgspec
 
     from phasegate_operator.migration import assessment, emission
+    from phasegate_operator.render import Settings
 
-    settings = _settings(namespace, nginx_configmap)
+    nginx = nginx_settings(True, nginx_configmap, nginx_limit_scope)
+    settings = Settings(namespace=namespace, nginx=nginx)
     if files:
         estate, is_complete = _from_files(files, settings, ingress_class), False
     else:
@@ -65,20 +67,6 @@ def migrate(
         print_json(msgspec.json.encode(report))
     else:
         print_lines(_lines(assessment.assess(estate, is_complete=is_complete)))
-
-
-def _settings(namespace: str, config_map: str | None) -> "Settings":
-    from phasegate_operator.render.interface import NginxSettings, ObjectKey, Settings
-
-    def key_of(text: str) -> ObjectKey:
-        if len(parts := text.split("/")) != 2 or not all(parts):
-            raise ValueError(f"{text!r} is not NAMESPACE/NAME")
-        return ObjectKey("ConfigMap", *parts)
-
-    if config_map is None:
-        return Settings(namespace=namespace)
-    nginx = NginxSettings(config_map=parsed("nginx-configmap", key_of, config_map))
-    return Settings(namespace=namespace, nginx=nginx)
 
 
 def _from_files(paths: list[Path], settings: "Settings", only_class: str | None) -> "Estate":

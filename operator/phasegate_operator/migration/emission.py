@@ -21,6 +21,14 @@ from phasegate_operator.render.nginx.table import ROWS
 from phasegate_operator.render.routes import RouteSet
 
 _MAX_NAME = 253
+_ENTANGLED = (
+    "they work together with another Ingress's, or with the controller's ConfigMap, in a way "
+    "that a policy would change"
+)
+
+
+class _WithheldError(Exception):
+    pass
 
 
 class Conversion(Struct, frozen=True):
@@ -59,13 +67,11 @@ def _emit_class(estate: Estate, route_sets: dict[ObjectKey, RouteSet], emission:
     before = estate.render(route_sets, emission.grants)
     conversions: dict[ObjectKey, Conversion] = {}
     for key, routes in route_sets.items():
-        if errors := [each for each in before.problems.get(key, ()) if each.severity == "error"]:
-            emission.withheld[key] = f"it needs attention first, at {errors[0].field}"
-        elif conversion := _convert(estate, routes):
-            if taken := [k for k, p in conversion.policies.items() if _is_other(estate, k, p)]:
-                emission.withheld[key] = f"{taken[0]} exists already, and differs"
-            else:
+        try:
+            if conversion := _convert(estate, routes, before):
                 conversions[key] = conversion
+        except _WithheldError as error:
+            emission.withheld[key] = str(error)
     while conversions:
         after = estate.render(route_sets, {**emission.grants, **changes_of(conversions)})
         changed = _changed_hosts(before, after)
@@ -74,19 +80,17 @@ def _emit_class(estate: Estate, route_sets: dict[ObjectKey, RouteSet], emission:
             break
         for key in suspects or list(conversions):
             del conversions[key]
-            emission.withheld[key] = (
-                "its annotations work together with another Ingress's, or with the controller's "
-                "ConfigMap, in a way that a policy would change"
-            )
+            emission.withheld[key] = _ENTANGLED
     emission.conversions.update(conversions)
 
 
-def _is_other(estate: Estate, key: ObjectKey, policy: Manifest) -> bool:
-    return key in estate.objects and estate.objects[key].get("spec") != policy["spec"]
-
-
-def _convert(estate: Estate, routes: RouteSet) -> Conversion | None:
+def _convert(estate: Estate, routes: RouteSet, before: Outcome) -> Conversion | None:
     translation = estate.translate(routes)
+    errors = [
+        each.field for each in before.problems.get(routes.key, ()) if each.severity == "error"
+    ]
+    if faults := errors + [each.name for each in translation.findings if each.closes]:
+        raise _WithheldError(f"it needs attention first, at {faults[0]}")
     names = (name.removeprefix(PREFIX) for name in routes.annotations if name.startswith(PREFIX))
     removed = [PREFIX + name for name in names if name in ROWS and not ROWS[name].routing]
     if not removed or translation.routes.canary:
@@ -104,7 +108,12 @@ def _convert(estate: Estate, routes: RouteSet) -> Conversion | None:
         if all(derived.spec != other.spec for other in still_derived):
             name = f"{routes.key.name[: _MAX_NAME - 20]}-{derived.suffix}"
             key = ObjectKey("GatewayPolicy", routes.key.namespace, name)
+            if key in estate.objects and estate.objects[key].get("spec") != derived.spec:
+                raise _WithheldError(f"{key} exists already, and differs")
             policies[key] = as_policy(key, derived.spec)
+    # Such as global-auth-url. Rendering would not show it where a Secret is not at hand.
+    if policies and any("access" in each.spec for each in still_derived if not each.host_wide):
+        raise _WithheldError(_ENTANGLED)
     return Conversion(policies, ingress, removed, added) if policies else None
 
 
@@ -128,8 +137,10 @@ def _location(update: Update, location: Location) -> object:
         policies = filter(None, map(update.policies.get, keys))
         return [step.spec for policy in policies for step in policy.steps if step.phase == phase]
 
+    if location.closed:
+        return location.path, location.match, location.source
     content: dict[str, Any] = {}
     for step in steps(location.content, "content"):
         content |= step.get("proxy") or step
-    bare = replace(location, policies=(), content=(), closed=location.closed and "closed")
+    bare = replace(location, policies=(), content=())
     return bare, content, [steps(location.policies, p) for p in PHASES if p != "content"]

@@ -43,8 +43,8 @@ class Binding(Struct, frozen=True, kw_only=True):
     """Its spec, if it runs as early as annotations do, and so may be a copy of some."""
 
     @property
-    def running_order(self) -> tuple[bool, int, str]:
-        return not self.platform, self.priority, self.key.name
+    def running_order(self) -> tuple[bool, int, bool, str]:
+        return not self.platform, self.priority, self.key.kind != DERIVED, self.key.name
 
 
 class Resolved(Struct, frozen=True, kw_only=True):
