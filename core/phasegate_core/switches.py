@@ -1,0 +1,51 @@
+"""Switches: entries of a shared dictionary that an administrator sets for the whole fleet.
+
+They live in ConfigMaps in the controller's namespace, whose `LABEL` names the dictionary.
+"""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from phasegate_core.snapshot import Switch
+
+LABEL = "phasegate.dev/dict"
+DICTIONARY_NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,46}[a-z0-9])?")
+KEY = re.compile(r"(?!\.\.|\.$)[-._a-zA-Z0-9]{1,253}")
+
+Value = bool | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | float | str
+
+
+class _Written(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    value: Value
+    expires: Annotated[datetime, Meta(tz=True)] | None = None
+
+
+def read_value(text: str) -> bool | int | float | str:
+    """`true`, `false`, a number or a quoted string as in JSON. Anything else is itself."""
+    with suppress(msgspec.DecodeError):
+        value: bool | int | float | str = msgspec.json.decode(text, type=Value)
+        return value
+    return text
+
+
+def read_switch(text: str) -> Switch:
+    """From a ConfigMap's value: a bare one, or an object with an expiry. Raises `ValueError`."""
+    text = text.strip()
+    if not text.startswith("{"):
+        return Switch(value=read_value(text))
+    try:
+        written = msgspec.json.decode(text, type=_Written)
+    except msgspec.DecodeError as error:
+        example = '{"value": true, "expires": "2030-01-31T12:00:00Z"}'
+        raise ValueError(f"is not like {example}: {error}") from None
+    return Switch(value=written.value, expires=written.expires and written.expires.timestamp())
+
+
+def write_switch(switch: Switch) -> str:
+    expires = None if switch.expires is None else datetime.fromtimestamp(switch.expires, UTC)
+    return msgspec.json.encode(_Written(switch.value, expires)).decode()

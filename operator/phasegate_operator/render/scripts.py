@@ -1,0 +1,177 @@
+"""The platform's labelled ConfigMaps: scripts, with their last good revisions, and switches."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from phasegate_core import snapshot, switches
+from phasegate_core.scripts import Bundle, Mistake
+from phasegate_core.snapshot import ScriptRevision, Switch
+from phasegate_core.spec.validation import closest
+from phasegate_operator.render.interface import (
+    Manifest,
+    ObjectKey,
+    Problem,
+    ScriptMemory,
+    Status,
+)
+from phasegate_operator.render.objects import Metadata, invalid, read, read_data
+
+LABEL = "phasegate.dev/scripts"
+REVISIONS = 8
+"""Only a worker can tell whether a revision loads, so it is given some to fall back on."""
+_HISTORY_CHARACTERS = 2**20
+"""All earlier revisions must fit, compressed, in the operator's state."""
+
+
+class _Labelled(Struct):
+    uid: str
+    problems: list[Problem]
+    bundle: Bundle | None = None
+    dictionary: str = ""
+    switches: dict[str, Switch] = {}
+
+
+class Shelf:
+    def __init__(self, namespace: str, memory: ScriptMemory) -> None:
+        self._namespace = namespace
+        self._config_maps: dict[ObjectKey, _Labelled] = {}
+        self._touched: set[ObjectKey] = set()
+        self._is_settled = False
+        self._broken: dict[str, Mistake] = {}
+        self._scripts: dict[str, snapshot.Script] = {}
+        self._switches: dict[str, dict[str, Switch]] = {}
+        self.memory = memory
+        """Replaced, never changed, so that a change is easy to see."""
+
+    def read(self, key: ObjectKey, manifest: Manifest | None) -> None:
+        """Take in any ConfigMap."""
+        found = manifest and self._read(key, manifest)
+        if found or key in self._config_maps:
+            self._touched.add(key)
+            self._is_settled = False
+            self._config_maps.pop(key, None)
+        if found:
+            self._config_maps[key] = found
+
+    def settle(self) -> tuple[snapshot.Update, set[ObjectKey]]:
+        """The entries that may have changed, and the ConfigMaps whose status may have."""
+        if self._is_settled:
+            return snapshot.Update(), set()
+        touched, self._touched, self._is_settled = self._touched, set(), True
+        old_scripts, old_switches = self._scripts, self._switches
+        self._settle_scripts()
+        self._switches = {}
+        for _, found in sorted(self._config_maps.items()):
+            if found.switches:
+                self._switches.setdefault(found.dictionary, {}).update(found.switches)
+        update = snapshot.Update(
+            scripts=dict.fromkeys(old_scripts) | self._scripts,
+            switches=dict.fromkeys(old_switches) | self._switches,
+        )
+        return update, touched | self._config_maps.keys()
+
+    def problem(self, field: str, name: str, phase: str) -> Problem | None:
+        """Why a step cannot run this script."""
+        if script := self._scripts.get(name):
+            if phase in (hooks := script.revisions[0].hooks):
+                return None
+            message = f"script {name} has no {phase} hook; its hooks: {', '.join(hooks)}"
+        elif mistake := self._broken.get(name):
+            message = f"script {name} is refused: {mistake.module}.py: {mistake}"
+        else:
+            meant = closest(name, self._scripts)
+            advice = (
+                f"did you mean {meant}?"
+                if meant
+                else f"it needs a hook in key {name}.py of a ConfigMap in namespace "
+                f'{self._namespace} labelled {LABEL}: "true"'
+            )
+            return Problem("warning", "RefNotFound", field, f"script {name} was not found; {advice}")
+        return Problem("error", "InvalidRef", field, message)
+
+    def status(self, key: ObjectKey) -> Status:
+        found = self._config_maps.get(key)
+        if found is None:
+            return Status()
+        return Status(uid=found.uid, problems=(*found.problems, *self._notices(key, found)))
+
+    def _notices(self, key: ObjectKey, found: _Labelled) -> Iterator[Problem]:
+        if not found.bundle:
+            return
+        for name, offer in found.bundle.scripts.items():
+            if name not in self._scripts:
+                continue
+            origin = self._scripts[name].revisions[0].origin
+            if origin != key.name and name not in found.bundle.helpers:
+                message = f"the script of this name in ConfigMap {origin} is used instead"
+                yield Problem("error", "Conflict", f"data.{name}.py", message)
+            elif origin == key.name and isinstance(offer, Mistake):
+                message = "the last good revision of this script stays in force"
+                yield Problem("warning", "LastGoodRevision", f"data.{name}.py", message)
+
+    def _read(self, key: ObjectKey, manifest: Manifest) -> _Labelled | None:
+        metadata = manifest.get("metadata")
+        labels = metadata.get("labels") if isinstance(metadata, Mapping) else None
+        if not isinstance(labels, Mapping) or labels.keys().isdisjoint((LABEL, switches.LABEL)):
+            return None
+        problems: list[Problem] = []
+        found = _Labelled(read(Metadata, metadata, "metadata", problems).uid, problems)
+        if key.namespace != self._namespace:
+            message = f"scripts and switches are read only from namespace {self._namespace}"
+            problems += invalid([("metadata.namespace", message)])
+            return found
+        data = read_data(key.kind, manifest, [])
+        if labels.get(LABEL) in ("true", True):
+            modules = {name[:-3]: value for name, value in data.items() if name.endswith(".py")}
+            found.bundle = Bundle(key.name, modules)
+            problems += invalid((f"data.{m.module}.py", str(m)) for m in found.bundle.mistakes)
+        elif switches.LABEL in labels:
+            found.dictionary = str(labels[switches.LABEL])
+            for name, value in data.items():
+                try:
+                    found.switches[name] = switches.read_switch(value.decode())
+                except ValueError as error:
+                    problems += invalid([(f"data.{name}", str(error))])
+        return found
+
+    def _settle_scripts(self) -> None:
+        bundles = {k.name: c.bundle for k, c in sorted(self._config_maps.items()) if c.bundle}
+        sources = dict(self.memory.sources)
+        offers: dict[str, dict[str, ScriptRevision | Mistake]] = {}
+        for origin, bundle in bundles.items():
+            sources |= bundle.sources
+            for name, offer in bundle.scripts.items():
+                offers.setdefault(name, {})[origin] = offer
+        histories: dict[str, tuple[ScriptRevision, ...]] = {}
+        self._broken = {}
+        for name, offered in sorted(offers.items()):
+            history = self.memory.revisions.get(name, ())
+            # A name stays with the ConfigMap that has it. Otherwise a sound script comes first.
+            held = offered.get(history[0].origin) if history else None
+            offer = held or min(offered.values(), key=lambda each: isinstance(each, Mistake))
+            if isinstance(offer, Mistake):
+                self._broken[name] = offer
+            else:
+                history = (offer, *(each for each in history if each != offer))
+            if history:
+                histories[name] = history
+        for depth in range(REVISIONS, 0, -1):
+            histories = {name: history[:depth] for name, history in histories.items()}
+            kept = _sources_of([r for history in histories.values() for r in history], sources)
+            if sum(map(len, kept.values())) <= _HISTORY_CHARACTERS:
+                break
+        if histories != self.memory.revisions:
+            self.memory = ScriptMemory(revisions=histories, sources=kept)
+        self._scripts = {
+            name: snapshot.Script(
+                namespace=self._namespace,
+                revisions=history,
+                sources=_sources_of(list(history), sources),
+            )
+            for name, history in histories.items()
+        }
+
+
+def _sources_of(revisions: list[ScriptRevision], sources: Mapping[str, str]) -> dict[str, str]:
+    return {digest: sources[digest] for each in revisions for digest in each.modules.values()}
