@@ -34,6 +34,8 @@ class Policy(Entry, frozen=True, kw_only=True):
     steps: tuple[Step, ...] = ()
     secrets: dict[str, bytes] = {}
     """The values that its steps refer to, by `SecretKeyRef.id`."""
+    scripts: tuple[str, ...] = ()
+    """The names of the scripts that its steps run."""
 
 
 class Redirection(Entry, frozen=True, kw_only=True):
@@ -145,6 +147,31 @@ class Certificate(Entry, frozen=True, kw_only=True):
     key: bytes
 
 
+class ScriptRevision(Entry, frozen=True, kw_only=True):
+    origin: str
+    """The name of its ConfigMap."""
+    modules: dict[str, str]
+    """The digests of the script and its helpers, by name. Each covers what that module imports."""
+    hooks: dict[str, tuple[str, ...]]
+    """Each hook that it defines, with the request headers that the hook sets."""
+
+
+class Script(Entry, frozen=True, kw_only=True):
+    """Its key is its name."""
+
+    namespace: str
+    revisions: tuple[ScriptRevision, ...]
+    """Newest first. A worker runs the first that it can load."""
+    sources: dict[str, str]
+    """By digest."""
+
+
+class Switch(Entry, frozen=True, kw_only=True):
+    value: bool | int | float | str
+    expires: float | None = None
+    """In seconds since the epoch."""
+
+
 class Update(Entry, frozen=True, kw_only=True):
     """A whole snapshot if `full`, else the entries that changed. None removes an entry."""
 
@@ -154,6 +181,9 @@ class Update(Entry, frozen=True, kw_only=True):
     policies: dict[str, Policy | None] = {}
     backends: dict[str, Backend | None] = {}
     certificates: dict[str, Certificate | None] = {}
+    scripts: dict[str, Script | None] = {}
+    switches: dict[str, dict[str, Switch] | None] = {}
+    """By dictionary, then by key."""
     own_addresses: tuple[str, ...] | None = None
     """Addresses of Phasegate's own Services and pods. None if they are unchanged."""
 
@@ -170,6 +200,8 @@ class Snapshot:
         self.policies: dict[str, Policy] = {}
         self.backends: dict[str, Backend] = {}
         self.certificates: dict[str, Certificate] = {}
+        self.scripts: dict[str, Script] = {}
+        self.switches: dict[str, dict[str, Switch]] = {}
         self.own_addresses: tuple[str, ...] = ()
 
     def apply(self, update: Update) -> Update:
@@ -184,6 +216,8 @@ class Snapshot:
             policies=_merge(self.policies, update.policies, update.full),
             backends=_merge(self.backends, update.backends, update.full),
             certificates=_merge(self.certificates, update.certificates, update.full),
+            scripts=_merge(self.scripts, update.scripts, update.full),
+            switches=_merge(self.switches, update.switches, update.full),
             own_addresses=own_addresses,
         )
 
@@ -195,6 +229,8 @@ class Snapshot:
             policies=dict(self.policies),
             backends=dict(self.backends),
             certificates=dict(self.certificates),
+            scripts=dict(self.scripts),
+            switches=dict(self.switches),
             own_addresses=self.own_addresses,
         )
 

@@ -24,7 +24,9 @@ _CALLS = {
         "urllib.request.urlopen urllib.request.urlretrieve http.client.HTTP*Connection* "
         "requests.[Ss]ession().* httpx.Client().* httpx.stream urllib3.request "
         "urllib3.PoolManager().* jwt.PyJWKClient().* "
-        + " ".join(f"{client}.{verb}" for client in ("requests", "httpx") for verb in _VERBS.split())
+        + " ".join(
+            f"{client}.{verb}" for client in ("requests", "httpx") for verb in _VERBS.split()
+        )
     ),
     "blocks the worker; use `ctx.http`, `asyncio.open_connection` or an asyncio client": (
         "socket.socket* socket.create_* socket.getaddrinfo socket.gethostby* socket.getfqdn "

@@ -11,6 +11,7 @@ from phasegate_core.spec.external_auth import ExternalAuth
 from phasegate_core.spec.fields import Condition, Expression, Name, Phase, Spec, doc
 from phasegate_core.spec.limits import ConcurrencyLimit, RateLimit, Throttle
 from phasegate_core.spec.rewrite import EarlyAnswer, PathRewrite
+from phasegate_core.spec.script import AccessScript, Script
 from phasegate_core.spec.steps import (
     Compress,
     HeaderChanges,
@@ -74,6 +75,7 @@ class RewriteStep(Step, frozen=True, kw_only=True):
     """A step that changes the request."""
 
     path: PathRewrite | None = None
+    script: Script | None = None
     query: QueryRewrite | None = None
     headers: HeaderChanges | None = None
     set: Assignments = None
@@ -115,12 +117,14 @@ class AccessStep(Alternative, frozen=True, kw_only=True):
     rate_limit: RateLimit | None = None
     throttle: Throttle | None = None
     concurrency_limit: ConcurrencyLimit | None = None
+    script: AccessScript | None = None
 
 
 class ContentStep(Step, frozen=True, kw_only=True):
     """What answers the request. By default, the Ingress backend."""
 
     proxy: Proxy | None = None
+    script: Script | None = None
     respond: Respond | None = None
 
 
@@ -129,11 +133,13 @@ class ResponseStep(Step, frozen=True, kw_only=True):
 
     headers: HeaderChanges | None = None
     compress: Compress | None = None
+    script: Script | None = None
 
 
 class LogStep(Step, frozen=True, kw_only=True):
     """A step that runs after the response, for every request."""
 
+    script: Script | None = None
     fields: Annotated[
         dict[Name, Expression] | None, doc("Adds these values to the access log, under `fields`.")
     ] = None

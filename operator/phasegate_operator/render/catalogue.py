@@ -10,6 +10,7 @@ from phasegate_operator.render.links import Links, store
 from phasegate_operator.render.objects import Data, read_envelope
 from phasegate_operator.render.policies import Binding, Resolved, Revision
 from phasegate_operator.render.routes import DERIVED
+from phasegate_operator.render.scripts import Shelf
 from phasegate_operator.render.targets import Hook
 
 _LAST_GOOD = Problem(
@@ -18,9 +19,12 @@ _LAST_GOOD = Problem(
 
 
 class Catalogue:
-    def __init__(self, namespace: str, data: Data, last_good: dict[str, dict[str, Any]]) -> None:
+    def __init__(
+        self, namespace: str, data: Data, shelf: Shelf, last_good: dict[str, dict[str, Any]]
+    ) -> None:
         self._namespace = namespace
         self._data = data
+        self._shelf = shelf
         self._revisions: dict[ObjectKey, tuple[Revision, Status]] = {}
         self._hooks: Links[ObjectKey, Hook] = Links()
         self.last_good = dict(last_good)
@@ -43,13 +47,13 @@ class Catalogue:
         kept = key.namespace == self._namespace and key.kind != DERIVED
         if key in self._revisions:
             revision, _ = self._revisions[key]
-            resolved, wanted = revision.resolve(self._data), revision.wanted()
+            resolved, wanted = revision.resolve(self._data, self._shelf), revision.wanted()
             if resolved.entry:
                 good = revision.as_data() if revision.platform else None
             elif kept and (good := self.last_good.get(key.name)):
                 earlier = Revision(key, good, [], self._namespace)
                 wanted += earlier.wanted()
-                standby = earlier.resolve(self._data)
+                standby = earlier.resolve(self._data, self._shelf)
                 notice = (_LAST_GOOD,) if standby.entry else ()
                 resolved = replace(standby, problems=resolved.problems + notice)
         if kept and self.last_good.get(key.name) != good:
@@ -60,6 +64,11 @@ class Catalogue:
         store(self.platform, key, binding if binding and binding.platform else None)
         self._hooks.link(key, hooks_of_binding(binding))
         return wanted
+
+    def may_run_scripts(self) -> Iterator[ObjectKey]:
+        for key, (revision, _) in self._revisions.items():
+            if revision.scripts or key.namespace == self._namespace:  # its last good one may
+                yield key
 
     def candidates(self, hooks: list[Hook]) -> Iterator[Binding]:
         keys = {key for hook in hooks for key in self._hooks.users(hook)}

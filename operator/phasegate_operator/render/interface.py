@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from phasegate_core.snapshot import Update
+from phasegate_core.snapshot import ScriptRevision, Update
 
 Manifest = Mapping[str, Any]
 
@@ -112,6 +113,12 @@ class Status(Struct, frozen=True, kw_only=True):
         return [p for p in self.problems if p.reason in ("RefNotFound", "InvalidRef")]
 
 
+class ScriptMemory(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    revisions: dict[str, tuple[ScriptRevision, ...]] = {}
+    """The latest revisions of each script that passed the checks, newest first."""
+    sources: dict[str, str] = {}
+
+
 class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     """What cannot be worked out from the objects, and so must outlive a restart."""
 
@@ -121,6 +128,7 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="came
     """The last usable `spec` of each platform policy, by name. It holds no Secret's value."""
     nginx_config: dict[str, str] = {}
     """The last usable value of each key of ingress-nginx's ConfigMap."""
+    scripts: ScriptMemory = msgspec.field(default_factory=ScriptMemory)
 
 
 class Rendered(Struct, frozen=True, kw_only=True):
@@ -141,7 +149,7 @@ class Rendered(Struct, frozen=True, kw_only=True):
         first, second = self.update, later.update
         tables = {
             name: getattr(first, name) | getattr(second, name)
-            for name in ("hosts", "policies", "backends", "certificates")
+            for name in ("hosts", "policies", "backends", "certificates", "scripts", "switches")
         }
         if first.full:
             tables = {

@@ -9,12 +9,14 @@ from msgspec import Struct
 from phasegate_core import snapshot
 from phasegate_core.spec.fields import PHASES, DataRef, ServiceRef
 from phasegate_core.spec.policy import AccessStep, PolicySpec, ResponseStep, SharedHost
+from phasegate_core.spec.script import Script
 from phasegate_core.spec.shapes import fields_of
 from phasegate_core.spec.tls import Tls
 from phasegate_core.spec.validation import Reading
 from phasegate_operator.render.interface import ObjectKey, Problem
 from phasegate_operator.render.objects import Data, invalid
 from phasegate_operator.render.routes import DERIVED, ServicePort
+from phasegate_operator.render.scripts import Shelf
 from phasegate_operator.render.step_ids import identified_steps
 from phasegate_operator.render.targets import Target, read_targets
 
@@ -75,6 +77,7 @@ class Revision:
             (field, ref, ObjectKey(ref.source, key.namespace, ref.name))
             for field, ref in ([] if self._problems else self._reading.find(DataRef))
         ]
+        self.scripts = self._reading.find(Script)
 
     def wanted(self) -> list[ObjectKey]:
         return [source for _, _, source in self._refs]
@@ -82,9 +85,9 @@ class Revision:
     def as_data(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self._spec), type=dict[str, Any])
 
-    def resolve(self, data: Data) -> Resolved:
+    def resolve(self, data: Data, shelf: Shelf) -> Resolved:
         secrets, problems = self._secrets(data)
-        problems += self._problems
+        problems += [*self._problems, *shelf.problems(self.scripts)]
         spec, key = self._spec, self.key
         if problems or spec is None:
             binding = Binding(
@@ -102,6 +105,7 @@ class Revision:
             when=spec.when,
             steps=tuple(identified_steps(key.id, spec)),
             secrets=secrets,
+            scripts=tuple(sorted({script.name for _, script in self.scripts})),
         )
         backends = tuple(
             (field, ServicePort(key.namespace, ref.name, _port(ref.port)))

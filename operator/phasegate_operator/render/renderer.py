@@ -58,7 +58,7 @@ class _Work:
         self.hosts: set[str] = set()
         self.statuses: set[ObjectKey] = set()
         self.data: set[ObjectKey] = set()
-        self.claims_changed = False
+        self.memory_changed = False
 
 
 class Renderer:
@@ -98,6 +98,7 @@ class Renderer:
             claims=dict(tables.claims),
             last_good=tables.catalogue.last_good,
             nginx_config=tables.nginx.last_good,
+            scripts=tables.shelf.memory,
         )
 
     def render(self, changes: Mapping[ObjectKey, Manifest | None], now: float) -> Rendered:
@@ -108,6 +109,11 @@ class Renderer:
             self._start(work)
         for key, manifest in changes.items():
             self._take(key, manifest, now, work)
+        script_memory = tables.shelf.memory
+        shelved = tables.shelf.settle(work.statuses)
+        work.memory_changed = script_memory is not tables.shelf.memory
+        if shelved.scripts:
+            work.policies.update(tables.catalogue.may_run_scripts())
         # A policy on its way out is left as it is, since its Secret may have gone with it.
         work.policies = {key for key in work.policies if key not in self._waits}
         self._end_waits(now, work)
@@ -121,6 +127,8 @@ class Renderer:
             policies=policies,
             backends=dict(sorted(tables.backends.refresh(work.statuses).items())),
             certificates=dict(sorted(certificates.items())),
+            scripts=shelved.scripts,
+            switches=shelved.switches,
         )
         update = replace(self._snapshot.apply(update), full=not self._started)
         self._started = True
@@ -132,7 +140,7 @@ class Renderer:
                 k: status for k, status in statuses.items() if store(self._statuses, k, status)
             },
             wanted=self._redo_wanted(work),
-            memory_changed=work.claims_changed
+            memory_changed=work.memory_changed
             or last_good is not tables.catalogue.last_good
             or nginx_config != tables.nginx.last_good,
             retry_at=min(self._waits.values(), default=None),
@@ -163,6 +171,8 @@ class Renderer:
 
     def _take(self, key: ObjectKey, manifest: Manifest | None, now: float, work: _Work) -> None:
         tables = self._tables
+        if key.kind == "ConfigMap":
+            tables.shelf.read(key, manifest)
         known = key in self._keys[key.kind]
         if manifest is not None:
             self._keys[key.kind].add(key)
@@ -337,7 +347,7 @@ class Renderer:
             )
         assembly = tables.assemble(name, tables.parts.to(name))
         self._aliases.link(name, filter(None, [assembly.alias_of]))
-        work.claims_changed |= store(tables.claims, name, assembly.claim)
+        work.memory_changed |= store(tables.claims, name, assembly.claim)
         work.statuses.update(self._problems.replace(name, assembly.problems))
         return self._finish_catch_all(assembly.host) if name == ANY_HOST else assembly.host
 
@@ -387,9 +397,10 @@ class Renderer:
                 found.append(tables.certificates.problem("default certificate", key))
             if key == self._settings.nginx.config_map:
                 found += tables.nginx.problems
+            status = tables.shelf.status(key)
+            found += status.problems
             if not any(found):
                 return None
-            status = Status()
         return with_problems(status, found)
 
 

@@ -34,7 +34,8 @@ def review(
         revisions = [Revision(each.key(key), each.spec, [], namespace) for each in routes.derived]
         wanted = [secret for _, secret in routes.secrets()]
         wanted += [*routes.needs, *(each for revision in revisions for each in revision.wanted())]
-        problems = _route_problems(tables, routes, [r.resolve(data) for r in revisions], data)
+        derived = [each.resolve(data, tables.shelf) for each in revisions]
+        problems = _route_problems(tables, routes, derived, data)
     return Rendered(
         update=Update(),
         statuses={key: with_problems(Status(applied=False), problems)},
@@ -43,7 +44,7 @@ def review(
 
 
 def _policy_problems(tables: Tables, revision: Revision, data: Data) -> Iterator[Problem | None]:
-    resolved = revision.resolve(data)
+    resolved = revision.resolve(data, tables.shelf)
     binding = resolved.binding
     hit: set[int] = set()
     for key in {key for hook in hooks_of_binding(binding) for key in tables.hooks.users(hook)}:

@@ -1,12 +1,14 @@
 """The platform's labelled ConfigMaps: scripts, with their last good revisions, and switches."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
 from phasegate_core import snapshot, switches
 from phasegate_core.scripts import Bundle, Mistake
 from phasegate_core.snapshot import ScriptRevision, Switch
+from phasegate_core.spec.script import Script
 from phasegate_core.spec.validation import closest
 from phasegate_operator.render.interface import (
     Manifest,
@@ -54,25 +56,32 @@ class Shelf:
         if found:
             self._config_maps[key] = found
 
-    def settle(self) -> tuple[snapshot.Update, set[ObjectKey]]:
-        """The entries that may have changed, and the ConfigMaps whose status may have."""
+    def settle(self, statuses: set[ObjectKey]) -> snapshot.Update:
+        """The entries that may have changed. Adds the ConfigMaps whose status may have."""
         if self._is_settled:
-            return snapshot.Update(), set()
-        touched, self._touched, self._is_settled = self._touched, set(), True
-        old_scripts, old_switches = self._scripts, self._switches
+            return snapshot.Update()
+        statuses.update(self._touched, self._config_maps)
+        self._touched, self._is_settled = set(), True
+        old_scripts, old_broken, old_switches = self._scripts, self._broken, self._switches
         self._settle_scripts()
         self._switches = {}
         for _, found in sorted(self._config_maps.items()):
             if found.switches:
                 self._switches.setdefault(found.dictionary, {}).update(found.switches)
-        update = snapshot.Update(
-            scripts=dict.fromkeys(old_scripts) | self._scripts,
+        scripts = dict.fromkeys([*old_scripts, *old_broken, *self._broken]) | self._scripts
+        return snapshot.Update(
+            scripts={} if (old_scripts, old_broken) == (self._scripts, self._broken) else scripts,
             switches=dict.fromkeys(old_switches) | self._switches,
         )
-        return update, touched | self._config_maps.keys()
 
-    def problem(self, field: str, name: str, phase: str) -> Problem | None:
-        """Why a step cannot run this script."""
+    def problems(self, steps: Iterable[tuple[str, Script]]) -> Iterator[Problem]:
+        """Why these steps, each with its path in a policy, cannot run."""
+        for path, step in steps:
+            phase = re.split(r"[.\[]", path)[1]
+            if problem := self._problem(f"{path}.name", step.name, phase):
+                yield problem
+
+    def _problem(self, field: str, name: str, phase: str) -> Problem | None:
         if script := self._scripts.get(name):
             if phase in (hooks := script.revisions[0].hooks):
                 return None
@@ -87,7 +96,9 @@ class Shelf:
                 else f"it needs a hook in key {name}.py of a ConfigMap in namespace "
                 f'{self._namespace} labelled {LABEL}: "true"'
             )
-            return Problem("warning", "RefNotFound", field, f"script {name} was not found; {advice}")
+            return Problem(
+                "warning", "RefNotFound", field, f"script {name} was not found; {advice}"
+            )
         return Problem("error", "InvalidRef", field, message)
 
     def status(self, key: ObjectKey) -> Status:

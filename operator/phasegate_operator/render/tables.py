@@ -18,6 +18,7 @@ from phasegate_operator.render.objects import Data
 from phasegate_operator.render.placement import Match, Part, Placement
 from phasegate_operator.render.policies import Binding, Resolved
 from phasegate_operator.render.routes import DERIVED, DerivedPolicy, RouteSet
+from phasegate_operator.render.scripts import Shelf
 from phasegate_operator.render.targets import Hook, Target, hooks_of
 
 
@@ -26,7 +27,8 @@ class Tables:
         self.settings = settings
         self.data: dict[ObjectKey, dict[str, bytes]] = {}
         self.classes = Classes(settings)
-        self.catalogue = Catalogue(settings.namespace, self.data, memory.last_good)
+        self.shelf = Shelf(settings.namespace, memory.scripts)
+        self.catalogue = Catalogue(settings.namespace, self.data, self.shelf, memory.last_good)
         self.backends = Backends(settings)
         self.certificates = Certificates(self.data)
         self.served: dict[ObjectKey, RouteSet] = {}
