@@ -43,6 +43,9 @@ class Scope(Protocol):
     def header(self, name: str) -> str:
         """Raises `KeyError`."""
 
+    def switch(self, dictionary: str, key: str) -> object:
+        """What an administrator has set, or else false."""
+
 
 Evaluator = Callable[[Scope], Any]
 
@@ -216,6 +219,9 @@ def _environment(sees_response: bool) -> cel.Env:
         )
         return cel.FunctionDecl(name, [overload])
 
+    switch = cel.Overload(
+        "switch", cel.Type.DYN, [_TEXT, _TEXT], impl=lambda *names: _evaluating[-1].switch(*names)
+    )
     methods = [
         cel.FunctionDecl(name, [cel.Overload(name, result, parameters, is_member=True, impl=impl)])
         for name, result, parameters, impl in _PATTERN_METHODS
@@ -227,5 +233,5 @@ def _environment(sees_response: bool) -> cel.Env:
             if sees_response or not name.startswith("response.")
         },
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
-        functions=[declare(name) for name in _FUNCTIONS] + methods,
+        functions=[*map(declare, _FUNCTIONS), cel.FunctionDecl("switch", [switch]), *methods],
     )

@@ -4,6 +4,7 @@ They live in ConfigMaps in the controller's namespace, whose `LABEL` names the d
 """
 
 import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated
@@ -25,6 +26,19 @@ class _Written(Struct, forbid_unknown_fields=True, omit_defaults=True):
     expires: Annotated[datetime, Meta(tz=True)] | None = None
 
 
+class Switches(Struct, frozen=True):
+    dictionaries: Mapping[str, Mapping[str, Switch]] = {}
+    wall_clock: Callable[[], float] = float
+
+    def get(self, dictionary: str, key: str) -> bool | int | float | str | None:
+        entries = self.dictionaries.get(dictionary)
+        if not entries or (switch := entries.get(key)) is None:
+            return None
+        return (
+            switch.value if switch.expires is None or self.wall_clock() < switch.expires else None
+        )
+
+
 def read_value(text: str) -> bool | int | float | str:
     """`true`, `false`, a number or a quoted string as in JSON. Anything else is itself."""
     with suppress(msgspec.DecodeError):
@@ -43,7 +57,8 @@ def read_switch(text: str) -> Switch:
     except msgspec.DecodeError as error:
         example = '{"value": true, "expires": "2030-01-31T12:00:00Z"}'
         raise ValueError(f"is not like {example}: {error}") from None
-    return Switch(value=written.value, expires=written.expires and written.expires.timestamp())
+    expires = written.expires.timestamp() if written.expires else None
+    return Switch(value=written.value, expires=expires)
 
 
 def write_switch(switch: Switch) -> str:

@@ -6,9 +6,10 @@ outside routes, so they outlast them.
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from phasegate_core.snapshot import Host, Location, Policy, Snapshot, Update
+from phasegate_core.switches import Switches
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.policies import CompiledPolicy
 from phasegate_proxy.request import refusal
@@ -33,6 +34,7 @@ class Configuration:
         compile_policy: Callable[[str, Policy, Services], CompiledPolicy] = CompiledPolicy,
     ) -> None:
         self.snapshot = Snapshot()
+        self.switches = Switches(self.snapshot.switches, services.wall_clock)
         self.backends = backends
         self.tallies = Tallies()
         self.special_hosts: set[str] = set()
@@ -45,11 +47,16 @@ class Configuration:
         self._pipelines_using: defaultdict[str, set[_PipelineKey]] = defaultdict(set)
         self.router = Router(self.snapshot.hosts, self._make_route)
 
-    def apply(self, update: Update) -> None:
+    def apply(self, update: Update, swapped_scripts: Set[str] = frozenset()) -> None:
         change = self.snapshot.apply(update)
         self.backends.apply(change)
         stale = set(change.hosts)
-        for key, policy in change.policies.items():
+        rerun = {
+            key: policy
+            for key, policy in (self.snapshot.policies.items() if swapped_scripts else ())
+            if not swapped_scripts.isdisjoint(policy.scripts)
+        }
+        for key, policy in (change.policies | rerun).items():
             stale |= self._hosts_using.pop(key, set())
             for pipeline_key in self._pipelines_using.pop(key, ()):
                 self._pipelines.pop(pipeline_key, None)
@@ -78,6 +85,7 @@ class Configuration:
             self._pipeline(location),
             self.backends.get(location.backend) if location.backend else None,
             self.tallies.get(name, location.source),
+            self.switches,
             _CLOSED if broken else None,
             bool(broken or demanding or location.redirect),
             name=name,

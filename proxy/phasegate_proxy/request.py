@@ -76,6 +76,8 @@ class Request(Struct, eq=False):
     client_cert: Mapping[str, Any] = _NOTHING
     claims: Mapping[str, Any] = _NOTHING
     vars: Mapping[str, Any] = _NOTHING
+    script_vars: Mapping[str, Any] = _NOTHING
+    """The Python objects behind those vars that scripts set."""
     gates: Mapping[str, bool] = _NOTHING
     """What each policy's `when` came to."""
     platform_names: frozenset[str | bytes] = frozenset()
@@ -104,6 +106,10 @@ class Request(Struct, eq=False):
     log_fields: Mapping[str, Any] | None = None
     finishers: tuple[Callable[["Request"], None], ...] = ()
     """Each is called once when the request is over, however it ended."""
+
+    def switch(self, dictionary: str, key: str) -> object:
+        value = self.route.switches.get(dictionary, key) if self.route else None
+        return False if value is None else value
 
     @property
     def method_name(self) -> str:

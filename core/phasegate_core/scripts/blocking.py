@@ -38,7 +38,7 @@ _CALLS = {
         "subprocess.Popen* os.system os.popen os.fork os.exec* os.spawn* os.wait*"
     ),
     "cannot run inside the worker's event loop; use `await`": "asyncio.run",
-    "would stop the worker; return or raise instead": "sys.exit os._exit exit quit input breakpoint",
+    "would stop the worker; return or raise instead": "sys.exit os._exit exit quit input",
 }
 _RULES = [
     (re.compile("|".join(map(fnmatch.translate, names.split()))).match, verdict)
@@ -70,9 +70,11 @@ def mentioned_name(node: ast.AST) -> str | None:
 
 def _scope_of(module: Module, node: ast.AST) -> _Scope | None:
     parent = module.parents.get(node)
-    while parent and not isinstance(parent, _Scope):
+    while parent:
+        if isinstance(parent, _Scope):
+            return parent
         parent = module.parents.get(parent)
-    return parent
+    return None
 
 
 def _off_the_loop(modules: Collection[Module]) -> set[_Scope | None]:
@@ -92,10 +94,9 @@ def _off_the_loop(modules: Collection[Module]) -> set[_Scope | None]:
         for node in module.nodes:
             parent = module.parents.get(node)
             in_thread = isinstance(parent, ast.Call) and mentioned_name(parent.func) in _INTO_THREAD
-            if isinstance(node, ast.Lambda) and in_thread:
-                ready.append(node)
-            elif isinstance(node, Function) and node.name == "init" and parent is module.tree:
-                ready.append(node)
+            if isinstance(node, _Scope):
+                if in_thread or (getattr(node, "name", "") == "init" and parent is module.tree):
+                    ready.append(node)
             elif (name := mentioned_name(node)) and name in named:
                 is_called = isinstance(parent, ast.Call) and parent.func is node
                 if is_called or in_thread:

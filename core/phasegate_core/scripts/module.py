@@ -47,7 +47,7 @@ class Module:
         self.aliases: dict[str, str] = {}
         """What each imported name stands for, such as `time.sleep`."""
         self._read_imports(siblings)
-        self.bound = {name for node in self.nodes if (name := _bound_by(node))} | set(self.aliases)
+        self.bound = {*filter(None, map(_bound_by, self.nodes)), *self.aliases}
         self._top_level = list(_top_level(self.tree))
         defined = {_bound_by(node) for node in self._top_level}
         defined |= {n for n, full in self.aliases.items() if full.partition(".")[0] in self.imports}

@@ -1,0 +1,116 @@
+"""Header blocks as mappings. A script's text cannot become a second header or change framing."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from phasegate_core.spec.fields import FRAMING_HEADERS, check_header_name
+from phasegate_proxy import fields
+from phasegate_proxy.request import Request
+from phasegate_proxy.scripts.errors import PhaseError
+from phasegate_proxy.steps.headers import identity
+
+Value = str | int | bytes
+GivenHeaders = Mapping[str, Value] | Iterable[tuple[str, Value]]
+
+_finder = lru_cache(maxsize=1024)(lambda name: fields.finder(name.encode()))
+_remover = lru_cache(maxsize=1024)(lambda name: fields.remover([name.encode()]))
+
+
+@lru_cache(maxsize=1024)
+def _checked(name: str) -> bytes:
+    check_header_name(name, "access")
+    return name.encode()
+
+
+def _line(name: str, value: Value) -> bytes:
+    if not isinstance(value, str | int | float | bytes):
+        raise TypeError(f"header {name} must be text or a number, not {type(value).__name__}")
+    data = value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace")
+    return fields.line(_checked(name), fields.escape(data.strip()))
+
+
+def block_of(headers: GivenHeaders | None) -> bytes:
+    """For a message of the script's own, whose framing is not the one that `headers` may name."""
+    if isinstance(headers, Headers):
+        headers = [(name.decode(), value) for name, value in fields.split(headers._block())]
+    pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
+    return b"".join(_line(n, value) for n, value in pairs if n.lower() not in FRAMING_HEADERS)
+
+
+class Headers(Mapping[str, str]):
+    """Names match in any letter case. A repeated header reads as one list; see `get_all`."""
+
+    __slots__ = ("_block", "_owner")
+
+    def __init__(self, block: Callable[[], bytes], owner: str = "") -> None:
+        self._block, self._owner = block, owner
+
+    def __getitem__(self, name: str) -> str:
+        if not (values := self.get_all(name)):
+            raise KeyError(name)
+        return ("; " if name.lower() == "cookie" else ", ").join(values)
+
+    def get_all(self, name: str) -> list[str]:
+        values = _finder(name)(self._block())
+        return [value.rstrip().decode(errors="backslashreplace") for value in values]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(fields.as_map(self._block()))
+
+    def __len__(self) -> int:
+        return len(fields.as_map(self._block()))
+
+    def __repr__(self) -> str:
+        return repr(fields.as_map(self._block()))
+
+    if not TYPE_CHECKING:
+
+        def _refuse(self, *_: object, **__: object) -> None:
+            raise PhaseError(f"{self._owner or 'a script'} cannot change these headers")
+
+        __setitem__ = __delitem__ = add = pop = update = setdefault = clear = _refuse
+
+
+class MutableHeaders(MutableMapping[str, str], Headers):
+    """Setting or deleting `X-User` also removes `X_User`. Deleting an absent header is no error."""
+
+    __slots__ = ("_attribute", "_platform", "_request")
+
+    def __init__(self, request: Request, attribute: str, platform: bool) -> None:
+        super().__init__(lambda: getattr(request, attribute))
+        self._request, self._attribute, self._platform = request, attribute, platform
+
+    def __setitem__(self, name: str, value: Value) -> None:
+        self._change(name, _line(name, value), replaces=True)
+
+    def __delitem__(self, name: str) -> None:
+        self._change(name, b"", replaces=True)
+
+    def add(self, name: str, value: Value) -> None:
+        """Add a header beside those of the same name."""
+        self._change(name, _line(name, value), replaces=False)
+
+    def pop(self, name: str, *default: Any) -> Any:  # type: ignore[override]
+        value = self.get(name, *default) if default else self[name]
+        del self[name]
+        return value
+
+    def clear(self) -> None:
+        for name in self.keys() - {"host", *FRAMING_HEADERS}:
+            del self[name]
+
+    def _change(self, name: str, line: bytes, *, replaces: bool) -> None:
+        _checked(name)
+        request, same = self._request, identity(name)
+        if same.decode() in FRAMING_HEADERS:
+            raise ValueError(f"{name} belongs to the connection, so a script cannot change it")
+        if self._attribute == "headers":
+            if same == b"host" and not (line and replaces):
+                raise ValueError("a request has exactly one Host")
+            if self._platform:
+                request.platform_names |= {same}
+            elif same in request.platform_names:
+                return
+        block = _remover(name)(self._block()) if replaces else self._block()
+        setattr(request, self._attribute, block + line)

@@ -1,0 +1,52 @@
+"""One revision of a script, loaded and initialised in this worker."""
+
+import asyncio
+from collections.abc import Mapping
+from inspect import isawaitable
+from types import ModuleType
+from typing import Self
+
+from msgspec import Struct
+
+from phasegate_core.snapshot import ScriptRevision
+from phasegate_proxy.scripts.budget import loads_scripts
+from phasegate_proxy.scripts.contexts import ScriptStep
+from phasegate_proxy.scripts.hook import Hook
+from phasegate_proxy.scripts.loader import Loader
+from phasegate_proxy.scripts.worker import Worker
+
+INIT_TIMEOUT = 5.0
+
+
+class Program(Struct, frozen=True):
+    revision: ScriptRevision
+    module: ModuleType
+    worker: Worker
+
+    @classmethod
+    @loads_scripts
+    async def start(
+        cls,
+        name: str,
+        revision: ScriptRevision,
+        sources: Mapping[str, str],
+        loader: Loader,
+        worker: Worker,
+    ) -> Self:
+        """Raises whatever the script does."""
+        try:
+            module = loader.load(name, revision, sources)
+            if "init" in revision.hooks and isawaitable(result := module.init(worker)):
+                async with asyncio.timeout(INIT_TIMEOUT):
+                    await result
+        except BaseException:
+            worker._cancel()
+            loader.forget(revision.modules[name])
+            raise
+        return cls(revision, module, worker)
+
+    def hook(self, step: ScriptStep, sets_headers: list[str]) -> Hook:
+        function = getattr(self.module, step.phase, None)
+        if not callable(function):
+            raise LookupError(f"script {step.script} has no {step.phase} hook")
+        return Hook(function, step, [*self.revision.hooks.get(step.phase, ()), *sets_headers])
