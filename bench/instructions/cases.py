@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from bench.workloads import BROWSER_HEADERS, HEADERS, TARGET, identities
 from e2e.harness import manifests
 from e2e.harness.wire import head
+from phasegate_core.spec.fields import PHASES
 
 
 def request(*more: str, target: str = TARGET, user: int = 0, headers=HEADERS) -> bytes:
@@ -52,6 +53,12 @@ def _varied() -> Case:
     )
 
 
+def _script(phase: str, body: str = "pass", kind: str = "def") -> Callable[[], Case]:
+    step = {"script": {"name": "hook"}}
+    policy = manifests.policy(**{phase: step if phase == "content" else [step]})
+    return lambda: Case([manifests.scripts(hook=f"{kind} {phase}(ctx): {body}"), policy])
+
+
 def _keys() -> manifests.Manifest:
     return manifests.secret("keys", {"public.pem": identities(100).public_pem})
 
@@ -72,5 +79,10 @@ CASES: dict[str, Callable[[], Case]] = {
     "headers": _policy(rewrite=[{"headers": {"set": {"X-Client": "{{ client.ip }}"}}}]),
     "response-headers": _policy(response=[{"headers": {"set": {"X-Frame-Options": "DENY"}}}]),
     "require": _policy(access=[{"require": "request.method == 'GET' && !request.under('/admin')"}]),
+    **{f"script-{phase}": _script(phase) for phase in PHASES},
+    "script-async": _script("access", kind="async def"),
+    "script-await": _script("access", "await ctx.sleep(0)", "async def"),
+    "script-header": _script("access", "ctx.request.headers['x-client'] = ctx.client.ip"),
+    "script-incr": _script("log", "ctx.shared('stats').incr('total')"),
     "jwt": lambda: Case([_keys(), manifests.policy(access=[_JWT])]),
 }

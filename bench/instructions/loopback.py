@@ -14,7 +14,9 @@ from phasegate_proxy.destinations import Destinations
 from phasegate_proxy.forwarded import make_peer
 from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.limiter import Limiter, LimiterSettings
+from phasegate_proxy.outbound import Offline
 from phasegate_proxy.recorder import Recorder
+from phasegate_proxy.scripts.host import Scripts
 from phasegate_proxy.settings import ClientLimits
 from phasegate_proxy.steps.context import Services
 from phasegate_proxy.upstream.backends import Backends
@@ -42,12 +44,14 @@ class Loopback:
         backend = SimpleNamespace(host="192.0.2.1", port=80)
         everything = [manifests.ingress(), manifests.service("web", backend), case.objects]
         rendered = Renderer(Settings()).render(_by_key(everything), 0)
-        configuration = Configuration(
-            Services(Limiter(limiter, 0), time.time), Backends(Destinations())
-        )
-        configuration.apply(rendered.update)
+        limits = Limiter(limiter, 0)
+        scripts = Scripts(limits, Offline())
+        services = Services(limits, time.time, scripts=scripts)
+        configuration = Configuration(services, Backends(Destinations()))
         recorder = Recorder(SimpleNamespace(unsent_bytes=0, send=id))
         gateway = Gateway(configuration, (), recorder.record if case.records else id)
+        scripts.attach(gateway)
+        self._configured = asyncio.ensure_future(scripts.apply(rendered.update))
         peer = make_peer("198.51.100.7", "http", ())
         clients = Clients(gateway, ClientLimits())
         self._clients = [
@@ -57,6 +61,7 @@ class Loopback:
 
     async def exchange(self, count: int) -> int:
         """Send `count` requests, a round of all connections at a time. Gives the last status."""
+        await self._configured
         asyncio.get_running_loop().create_connection = self._connect
         for _ in range(count // CONNECTIONS):
             for client, request in zip(self._clients, self._requests, strict=False):

@@ -1,6 +1,7 @@
 """Builders of Kubernetes objects. By default, Ingress `app` sends HOST to Service `web`."""
 
 import base64
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
@@ -125,6 +126,13 @@ def platform_policy(name: str = "platform", **spec: Any) -> Manifest:
 def secret(name: str, data: Mapping[str, bytes], namespace: str = NAMESPACE) -> Manifest:
     encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
     return _object("v1", "Secret", name, namespace, data=encoded)
+
+
+def scripts(config_map: str = "scripts", /, **modules: str) -> Manifest:
+    data = {f"{name}.py": textwrap.dedent(text).lstrip("\n") for name, text in modules.items()}
+    manifest = _object("v1", "ConfigMap", config_map, "phasegate", data=data)
+    manifest["metadata"]["labels"] = {"phasegate.dev/scripts": "true"}
+    return manifest
 
 
 def tls_secret(name: str, *chain: Certificate, namespace: str = NAMESPACE) -> Manifest:

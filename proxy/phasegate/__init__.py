@@ -1,8 +1,8 @@
 """What scripts import: the types of their hooks' arguments, and the errors that they can catch.
 
-    from phasegate import AccessContext, Reply
+from phasegate import AccessContext, Reply
 
-    def access(ctx: AccessContext) -> Reply | None: ...
+def access(ctx: AccessContext) -> Reply | None: ...
 """
 
 from phasegate_proxy.body import BodyError

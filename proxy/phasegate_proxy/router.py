@@ -5,14 +5,14 @@ except on a host with regular expressions, which are tried in turn.
 from collections.abc import Callable, Mapping
 from time import thread_time
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from phasegate_core.paths import is_under
 from phasegate_core.patterns import GaveUpError, location_pattern
 from phasegate_core.snapshot import ANY_HOST, UNMATCHED, Host, Location
-from phasegate_proxy.conditions import UNDECIDED
 from phasegate_core.switches import Switches
+from phasegate_proxy.conditions import UNDECIDED
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.request import Reply
 from phasegate_proxy.traffic import Tally
@@ -27,7 +27,7 @@ class Route(Struct, frozen=True, eq=False):
     pipeline: Pipeline
     backend: Backend | None
     tally: Tally
-    switches: Switches
+    switches: Switches = field(default_factory=Switches)
     closed: Reply | None = None
     has_conditions: bool = False
     """Whether it is closed, or asks something of the client's connection."""

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 Then = Callable[[Reply | None], None]
 
-_FAULT = refusal(500)
+FAULT = refusal(500)
 
 
 class StageRunner(Struct, eq=False):
@@ -68,7 +68,7 @@ class StageRunner(Struct, eq=False):
     def _verdict(self, stage: Stage, reply: Reply) -> Reply:
         if stage.guard:
             self.request.refused_by = stage.name
-        if stage.on_deny and reply is not _FAULT and reply is not UNDECIDED:
+        if stage.on_deny and reply is not FAULT and reply is not UNDECIDED:
             return stage.on_deny(self.request, reply)
         return reply
 
@@ -78,4 +78,4 @@ class StageRunner(Struct, eq=False):
             return UNDECIDED
         request_id = self.request.id.decode()
         logger.error("step %s failed on request %s", stage.name, request_id, exc_info=error)
-        return _FAULT
+        return FAULT

@@ -19,6 +19,8 @@ from phasegate_proxy.log_writer import DROPPED_LINES
 from phasegate_proxy.metrics import Metric, Sample
 from phasegate_proxy.outbound import PooledOutbound
 from phasegate_proxy.recorder import Recorder
+from phasegate_proxy.scripts.budget import Watchdog
+from phasegate_proxy.scripts.host import Scripts
 from phasegate_proxy.settings import ProxySettings, log_to_stderr
 from phasegate_proxy.steps.context import Services
 from phasegate_proxy.upstream.backends import Backends
@@ -75,11 +77,14 @@ class Worker:
             settings.name_servers,
             restricts_tenants=settings.in_cluster,
         )
-        services = self._services = Services(limiter, time.time, self._outbound)
+        self._scripts = Scripts(limiter, self._outbound, Watchdog())
+        services = Services(limiter, time.time, self._outbound, scripts=self._scripts)
+        self._services = services
         self._configuration = Configuration(services, self._backends)
         self._gateway = Gateway(
             self._configuration, settings.trusted_proxies, self._recorder.record
         )
+        self._scripts.attach(self._gateway)
         self._clients = Clients(self._gateway, settings.limits)
         self._listeners = Listeners(self._clients, settings.proxy_protocol)
         self._stopping = asyncio.Event()
@@ -103,6 +108,7 @@ class Worker:
             await self._drain()
             for chore in chores:
                 chore.cancel()
+        self._scripts.close()
         await self._limiter.close()
         await self._outbound.close()
         self._services.passwords.close()
@@ -112,7 +118,7 @@ class Worker:
     async def _obey(self, sockets: dict[str, socket.socket]) -> None:
         async for message in self._channel.messages():
             if isinstance(message, Configure):
-                self._configuration.apply(message.update)
+                await self._scripts.apply(message.update)
                 while sockets:  # not before there are routes
                     scheme, listener = sockets.popitem()
                     await self._listeners.listen(listener, scheme)
@@ -155,4 +161,5 @@ class Worker:
         yield Sample(_UNMIRRORED, (), self._gateway.mirrors.dropped)
         yield Sample(DROPPED_LINES, (), self._recorder.dropped_lines)
         yield from list(self._limiter.samples())
+        yield from list(self._scripts.samples())
         yield from self._configuration.tallies.samples()

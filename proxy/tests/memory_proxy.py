@@ -16,6 +16,8 @@ from phasegate_proxy.configuration import Configuration
 from phasegate_proxy.destinations import Destinations
 from phasegate_proxy.forwarded import make_peer
 from phasegate_proxy.gateway import Gateway
+from phasegate_proxy.outbound import Offline
+from phasegate_proxy.scripts.host import Scripts
 from phasegate_proxy.settings import ClientLimits
 from phasegate_proxy.steps.context import Services
 from phasegate_proxy.upstream.backends import Backends
@@ -145,12 +147,16 @@ class MemoryProxy(ExitStack):
 
     def _build(self, limiter_settings, limits):
         destinations = Destinations()
-        services = Services(limiter.Limiter(limiter_settings, 0), time.time)
+        self.limiter = limiter.Limiter(limiter_settings, 0)
+        self.scripts = Scripts(self.limiter, Offline())
+        services = Services(self.limiter, time.time, scripts=self.scripts)
         self.configuration = Configuration(services, Backends(destinations))
         self.gateway = Gateway(self.configuration, self._trusted, self.logged.append)
+        self.scripts.attach(self.gateway)
         self.clients = Clients(self.gateway, limits or ClientLimits())
 
     def _close(self):
+        self.scripts.close()
         for task in asyncio.all_tasks(self.loop):
             task.cancel()
         self.settle()
@@ -181,7 +187,7 @@ class MemoryProxy(ExitStack):
         }
         rendered = self._renderer.render(dict.fromkeys(self._keys) | found, 0)
         self._keys = set(found)
-        self.run(self.configuration.apply, rendered.update)
+        self.loop.run_until_complete(self.scripts.apply(rendered.update))
 
     def pass_time(self, seconds):
         for watch in (self.gateway.relays, self.clients, self.configuration.backends.pools):

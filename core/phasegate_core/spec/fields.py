@@ -83,7 +83,7 @@ def _check_token(name: str, _: Phase) -> None:
         raise ValueError(f"{name!r} may hold only letters, digits and punctuation such as - and _")
 
 
-def _check_header_name(name: str, phase: Phase) -> None:
+def check_header_name(name: str, phase: Phase) -> None:
     _check_token(name, phase)
     if name.lower() in FRAMING_HEADERS:
         raise ValueError(f"{name} belongs to the connection, so a policy cannot change it")
@@ -114,7 +114,7 @@ Condition = Annotated[str, _expression(boolean=True)]
 Template = Annotated[str, checked(_check_template)]
 Regex = Annotated[str, checked(lambda text, _: compile_pattern(text))]
 Token = Annotated[str, checked(_check_token)]
-HeaderName = Annotated[str, checked(_check_header_name)]
+HeaderName = Annotated[str, checked(check_header_name)]
 HeaderValue = Annotated[str, checked(_check_header_value)]
 Name = Annotated[str, Meta(min_length=1, max_length=253)]
 Status = Annotated[int, Meta(ge=200, le=599)]

@@ -57,6 +57,7 @@ class Limiter:
         worker_index: int,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self.settings, self.worker_index = settings, worker_index
         deadlines = Deadlines(clock)
         memory = SharedMemory(settings.folder, clock)
         redis = settings.redis

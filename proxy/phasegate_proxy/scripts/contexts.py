@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Iterable, Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import msgspec
 from msgspec import Raw, Struct
@@ -28,7 +28,7 @@ from phasegate_proxy.scripts.messages import (
 from phasegate_proxy.scripts.values import Vars, for_expressions, frozen
 
 Piece = bytes | str
-Body = Piece | AsyncIterable[Piece] | Iterable[Piece]
+Pieces = AsyncIterable[Piece] | Iterable[Piece]
 
 _NO_JSON: Any = object()
 _BINARY = b"\r\nContent-Type: application/octet-stream"
@@ -96,6 +96,12 @@ class Context(Struct, PhaseBound, eq=False):
         """Who the client is, as an earlier authentication step found. Empty if none has run."""
         claims: Mapping[str, Any] = frozen(self._request.claims)
         return claims
+
+    if not TYPE_CHECKING:
+
+        @claims.setter
+        def claims(self, _: object) -> None:
+            raise self._lack_of("claims")
 
     @property
     def vars(self) -> Vars:
@@ -172,7 +178,7 @@ class _Answering(_BeforeResponse, eq=False):
     def respond(
         self,
         status: int = 200,
-        body: Body = b"",
+        body: Piece | Pieces = b"",
         headers: GivenHeaders | None = None,
         *,
         json: Any = _NO_JSON,
@@ -186,7 +192,7 @@ class _Answering(_BeforeResponse, eq=False):
         elif isinstance(body, bytes | bytearray):
             reply = Reply(status, with_type(block, _BINARY) if body else block, bytes(body))
         elif isinstance(body, AsyncIterable | Iterable) and not isinstance(body, Mapping):
-            stream = _pieces(body, self._step, self._request)
+            stream = _pieces(cast(Pieces, body), self._step, self._request)
             reply = Reply(status, with_type(block, PLAIN_TEXT), stream=stream)
         else:
             raise TypeError(f"a body is text, bytes or a generator; give {type(body)} as json=")
@@ -256,7 +262,7 @@ class BrokenStreamError(Exception):
 
 
 async def _pieces(
-    body: AsyncIterable[Piece] | Iterable[Piece], step: ScriptStep, request: Request
+    body: Pieces, step: ScriptStep, request: Request
 ) -> AsyncGenerator[bytes, None]:
     try:
         if isinstance(body, AsyncIterable):

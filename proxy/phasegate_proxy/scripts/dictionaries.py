@@ -156,9 +156,10 @@ class ClusterDict:
 
     async def set(self, key: str, value: Any, ttl: float) -> None:
         life = _life(ttl, required=True)
-        if not self._redis:
-            return self._local.set(key, value, ttl)
-        await self._call(b"set", key, _encoded(value), life)
+        if self._redis:
+            await self._call(b"set", key, _encoded(value), life)
+        else:
+            self._local.set(key, value, ttl)
 
     async def add(self, key: str, value: Any, ttl: float) -> bool:
         """Set the entry unless it exists. Returns whether it was set."""

@@ -56,11 +56,6 @@ class PhaseBound:
         def __getattr__(self, name: str) -> Any:
             raise self._lack_of(name)
 
-        def __setattr__(self, name: str, value: Any) -> None:
-            if name in self._powers and not getattr(getattr(type(self), name, None), "fset", None):
-                raise self._lack_of(name)
-            super().__setattr__(name, value)
-
     def _lack_of(self, name: str) -> AttributeError:
         if name in self._powers:
             return PhaseError(f"the {self.phase} phase cannot {self._powers[name]}")

@@ -91,7 +91,7 @@ class MutableHeaders(MutableMapping[str, str], Headers):
         """Add a header beside those of the same name."""
         self._change(name, _line(name, value), replaces=False)
 
-    def pop(self, name: str, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, name: str, *default: Any) -> Any:
         value = self.get(name, *default) if default else self[name]
         del self[name]
         return value

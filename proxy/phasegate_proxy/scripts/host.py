@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from phasegate_core import snapshot
 from phasegate_core.spec.script import Script
 from phasegate_proxy.gateway import Gateway
-from phasegate_proxy.limiter import Limiter, LimiterSettings
+from phasegate_proxy.limiter import Limiter
 from phasegate_proxy.metrics import Metric, Sample
 from phasegate_proxy.outbound import Answer, Outbound
 from phasegate_proxy.request import Request
@@ -48,7 +48,9 @@ _BEHIND = Metric(
     "max",
 )
 _EVICTIONS = Metric(
-    "phasegate_dictionary_evictions_total", "counter", "Live entries dropped from shared dictionaries."
+    "phasegate_dictionary_evictions_total",
+    "counter",
+    "Live entries dropped from shared dictionaries.",
 )
 
 
@@ -56,15 +58,13 @@ class Scripts:
     def __init__(
         self,
         limiter: Limiter,
-        settings: LimiterSettings,
-        index: int,
         outbound: Outbound,
         watchdog: Watchdog | None = None,
     ) -> None:
-        stores = limiter.stores
+        stores, settings = limiter.stores, limiter.settings
         self._dictionaries = Dictionaries(settings.folder, stores.clock, stores.redis)
         self._facilities = Facilities(
-            self._dictionaries, outbound, self._fetch, index, settings.workers
+            self._dictionaries, outbound, self._fetch, limiter.worker_index, settings.workers
         )
         self._watchdog = watchdog
         self._loader = Loader()
@@ -170,7 +170,9 @@ class Scripts:
                 old.worker._retire()
         self._running |= loaded
         self._gateway.configuration.apply(update, swapped)
-        self._loader.keep_only({d for p in self._running.values() for d in p.revision.modules.values()})
+        self._loader.keep_only(
+            {d for p in self._running.values() for d in p.revision.modules.values()}
+        )
         self._endless &= {digest for script in self._wanted.values() for digest in script.sources}
         for labels in [each for each in self._facilities.errors if each[0] not in self._wanted]:
             del self._facilities.errors[labels]
@@ -185,7 +187,9 @@ class Scripts:
             await asyncio.sleep(pause)
             pause = min(2 * pause, LAST_RETRY)
             if loaded := await self._load(behind):
-                self._swap(loaded, snapshot.Update(version=self._gateway.configuration.snapshot.version))
+                self._swap(
+                    loaded, snapshot.Update(version=self._gateway.configuration.snapshot.version)
+                )
 
     async def _fetch(self, request: Request, limit: int) -> Answer:
         return await fetch_through(self._gateway, request, limit)

@@ -16,7 +16,7 @@ from phasegate_proxy.scripts.errors import PhaseBound, PhaseError, Refused
 from phasegate_proxy.scripts.headers import Headers, MutableHeaders
 from phasegate_proxy.scripts.values import frozen
 from phasegate_proxy.steps.path import move
-from phasegate_proxy.steps.query import arguments_of, escaped
+from phasegate_proxy.steps.query import escaped, join_arguments, split_arguments
 from phasegate_proxy.wire.heads import METHOD
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Query(Mapping[str, str]):
     def get_all(self, name: str) -> list[str]:
         values = (
             unquote_to_bytes(sent.partition(b"=")[2].replace(b"+", b" "))
-            for other, sent in arguments_of(self._request.query)
+            for other, sent in split_arguments(self._request.query)
             if other == name.encode()
         )
         return [value.decode(errors="backslashreplace") for value in values]
@@ -78,10 +78,10 @@ class MutableQuery(MutableMapping[str, str], Query):
         self.add(name, value)
 
     def __delitem__(self, name: str) -> None:
-        arguments = arguments_of(self._request.query)
-        kept = [sent for other, sent in arguments if other != name.encode()]
+        arguments = split_arguments(self._request.query)
+        kept = [argument for argument in arguments if argument[0] != name.encode()]
         if len(kept) < len(arguments):
-            self._request.query = b"?" + b"&".join(kept) if kept else b""
+            self._request.query = join_arguments(kept)
 
     def add(self, name: str, value: str | int) -> None:
         """Add an argument beside those of the same name."""
@@ -105,6 +105,13 @@ class _View(PhaseBound):
     @property
     def phase(self) -> str:
         return self._ctx.phase
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name in self._powers and not getattr(getattr(type(self), name, None), "fset", None):
+                raise self._lack_of(name)
+            super().__setattr__(name, value)
 
     def _headers(self, attribute: str) -> Headers:
         request = self._request
@@ -180,7 +187,9 @@ class SentRequest(_View):
     def under(self, prefix: str) -> bool:
         """Whether the path starts with these whole segments, in any letter case."""
         prefix = "/" + prefix.lstrip("/")
-        verdict, *others = under_each_reading(lambda r: is_under(r.path.text, prefix), self._request)
+        verdict, *others = under_each_reading(
+            lambda r: is_under(r.path.text, prefix), self._request
+        )
         if (not verdict) in others and isinstance(self, OpenRequest):
             raise Refused(AMBIGUOUS_PATH)
         return verdict

@@ -8,6 +8,7 @@ import random
 import struct
 from collections.abc import Iterator
 from itertools import islice, takewhile
+from typing import cast
 
 import lmdb
 
@@ -38,7 +39,9 @@ class Table(SharedMemory):
 
     def _make_room(self, transaction: lmdb.Transaction, key: bytes, now: int) -> None:
         def remove(sample: list[_Record], live: int) -> None:
-            ranked = sorted((times_of(r)[0] > now, times_of(r)[1], k) for k, r in sample if k != key)
+            ranked = sorted(
+                (times_of(r)[0] > now, times_of(r)[1], k) for k, r in sample if k != key
+            )
             expired = [other for is_live, _, other in ranked if not is_live]
             victims = expired or [other for *_, other in ranked[:live]]
             self.evictions += len(victims) - len(expired)
@@ -65,7 +68,7 @@ def _records(transaction: lmdb.Transaction, prefix: bytes, start: bytes) -> Iter
     cursor = transaction.cursor()
     if not cursor.set_range(start):
         return iter(())
-    return takewhile(lambda record: record[0].startswith(prefix), cursor)
+    return takewhile(lambda record: record[0].startswith(prefix), cast(Iterator[_Record], cursor))
 
 
 def _largest_dictionary(transaction: lmdb.Transaction) -> bytes:
@@ -73,7 +76,7 @@ def _largest_dictionary(transaction: lmdb.Transaction) -> bytes:
     sizes: dict[bytes, float] = {}
     cursor, position = transaction.cursor(), random.randbytes(PREFIX_SIZE)
     while len(sizes) < _MOST_COMPARED and (cursor.set_range(position) or cursor.first()):
-        prefix = cursor.key()[:PREFIX_SIZE]
+        prefix = bytes(cursor.key())[:PREFIX_SIZE]
         if prefix in sizes:
             break
         first = list(islice(_records(transaction, prefix, prefix), _SAMPLE))

@@ -1,10 +1,12 @@
 """What a step is, and what it is given when it is built."""
 
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 from msgspec import Struct, field
 
 from phasegate_core.spec.fields import Phase, Secrets
+from phasegate_core.spec.script import Script
 from phasegate_proxy.access.cache import Allowance
 from phasegate_proxy.access.key_sets import KeySets
 from phasegate_proxy.access.passwords import PasswordChecker
@@ -21,6 +23,10 @@ What a step waits on is cancelled if the client leaves, so it must be that reque
 Action = Callable[[Request], Outcome]
 
 
+class ScriptHost(Protocol):
+    def build(self, settings: Script, context: "StepContext") -> Action: ...
+
+
 class Services(Struct, frozen=True):
     """What a worker lends to all of its steps."""
 
@@ -30,6 +36,7 @@ class Services(Struct, frozen=True):
     key_sets: KeySets = field(default_factory=KeySets)
     passwords: PasswordChecker = field(default_factory=PasswordChecker)
     verdicts: Allowance = field(default_factory=Allowance)
+    scripts: ScriptHost | None = None
 
 
 class StepContext(Struct, frozen=True):

@@ -14,9 +14,9 @@ Argument = tuple[bytes, bytes]
 
 
 def build(settings: QueryRewrite, context: StepContext) -> Action:
-    aliases = [(old.encode(), new.encode(), _escaped(new)) for old, new in settings.alias.items()]
+    aliases = [(old.encode(), new.encode(), escaped(new)) for old, new in settings.alias.items()]
     values = [
-        (name.encode(), _escaped(name) + b"=", compile_template(value))
+        (name.encode(), escaped(name) + b"=", compile_template(value))
         for name, value in settings.set.items()
     ]
     unwanted = {name.encode() for name in settings.remove}
@@ -34,7 +34,7 @@ def build(settings: QueryRewrite, context: StepContext) -> Action:
         for wanted, opening, render in values:
             arguments = [argument for argument in arguments if argument[0] != wanted]
             with suppress(EvaluationError):
-                arguments.append((wanted, opening + _escaped(render(request))))
+                arguments.append((wanted, opening + escaped(render(request))))
         arguments = [argument for argument in arguments if argument[0] not in unwanted]
         if arguments != received:
             request.query = join_arguments(arguments)
@@ -53,5 +53,5 @@ def split_arguments(query: bytes) -> list[Argument]:
     ]
 
 
-def _escaped(text: str | bytes) -> bytes:
+def escaped(text: str | bytes) -> bytes:
     return quote(text, safe="").encode()
