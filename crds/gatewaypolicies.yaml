@@ -209,6 +209,48 @@ spec:
                           - 303
                           - 307
                           - 308
+                    script:
+                      description: Runs a Python script's hook for this phase.
+                      type: object
+                      required:
+                      - name
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        name:
+                          description: 'The script: key NAME.py of a ConfigMap of scripts.'
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                        params:
+                          description: What the hook finds in `ctx.params`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        secretParams:
+                          description: More `ctx.params`, as text without a final line break.
+                          type: object
+                          additionalProperties:
+                            description: One value of a Secret in the policy's namespace.
+                            type: object
+                            required:
+                            - name
+                            - key
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              name:
+                                description: The Secret's name.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                              key:
+                                description: The key within its data.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                        setsHeaders:
+                          description: Request headers that the hook sets by a computed name, which clients may not send.
+                          type: array
+                          items:
+                            type: string
                     query:
                       description: Changes query arguments, in the order alias, set, remove. The rest pass unchanged.
                       type: object
@@ -1635,6 +1677,48 @@ spec:
                           format: int64
                           minimum: 1
                           maximum: 2000000000
+                    script:
+                      description: Runs a Python script's `access` hook, which may refuse the request.
+                      type: object
+                      required:
+                      - name
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        name:
+                          description: 'The script: key NAME.py of a ConfigMap of scripts.'
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                        params:
+                          description: What the hook finds in `ctx.params`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        secretParams:
+                          description: More `ctx.params`, as text without a final line break.
+                          type: object
+                          additionalProperties:
+                            description: One value of a Secret in the policy's namespace.
+                            type: object
+                            required:
+                            - name
+                            - key
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              name:
+                                description: The Secret's name.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                              key:
+                                description: The key within its data.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                        setsHeaders:
+                          description: Request headers that the hook sets by a computed name, which clients may not send.
+                          type: array
+                          items:
+                            type: string
               content:
                 description: What answers the request. By default, the Ingress backend.
                 type: object
@@ -2083,6 +2167,48 @@ spec:
                       maxBodySize:
                         description: Larger request bodies get 413, as in 10Mi. No limit by default.
                         x-kubernetes-int-or-string: true
+                  script:
+                    description: Runs a Python script's hook for this phase.
+                    type: object
+                    required:
+                    - name
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      name:
+                        description: 'The script: key NAME.py of a ConfigMap of scripts.'
+                        type: string
+                        minLength: 1
+                        maxLength: 253
+                      params:
+                        description: What the hook finds in `ctx.params`.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      secretParams:
+                        description: More `ctx.params`, as text without a final line break.
+                        type: object
+                        additionalProperties:
+                          description: One value of a Secret in the policy's namespace.
+                          type: object
+                          required:
+                          - name
+                          - key
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                            key:
+                              description: The key within its data.
+                              type: string
+                              minLength: 1
+                              maxLength: 253
+                      setsHeaders:
+                        description: Request headers that the hook sets by a computed name, which clients may not send.
+                        type: array
+                        items:
+                          type: string
                   respond:
                     description: Answers without calling a backend.
                     type: object
@@ -2187,6 +2313,48 @@ spec:
                           type: integer
                           format: int64
                           minimum: 0
+                    script:
+                      description: Runs a Python script's hook for this phase.
+                      type: object
+                      required:
+                      - name
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        name:
+                          description: 'The script: key NAME.py of a ConfigMap of scripts.'
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                        params:
+                          description: What the hook finds in `ctx.params`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        secretParams:
+                          description: More `ctx.params`, as text without a final line break.
+                          type: object
+                          additionalProperties:
+                            description: One value of a Secret in the policy's namespace.
+                            type: object
+                            required:
+                            - name
+                            - key
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              name:
+                                description: The Secret's name.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                              key:
+                                description: The key within its data.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                        setsHeaders:
+                          description: Request headers that the hook sets by a computed name, which clients may not send.
+                          type: array
+                          items:
+                            type: string
               log:
                 description: Log steps.
                 type: array
@@ -2223,6 +2391,48 @@ spec:
                         body:
                           description: Replaces the body.
                           type: string
+                    script:
+                      description: Runs a Python script's hook for this phase.
+                      type: object
+                      required:
+                      - name
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        name:
+                          description: 'The script: key NAME.py of a ConfigMap of scripts.'
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                        params:
+                          description: What the hook finds in `ctx.params`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        secretParams:
+                          description: More `ctx.params`, as text without a final line break.
+                          type: object
+                          additionalProperties:
+                            description: One value of a Secret in the policy's namespace.
+                            type: object
+                            required:
+                            - name
+                            - key
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              name:
+                                description: The Secret's name.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                              key:
+                                description: The key within its data.
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                        setsHeaders:
+                          description: Request headers that the hook sets by a computed name, which clients may not send.
+                          type: array
+                          items:
+                            type: string
                     fields:
                       description: Adds these values to the access log, under `fields`.
                       type: object

@@ -2,7 +2,7 @@
 
 import typer
 
-from phasegate_cli import check, demo, explain, migrate, operate, render, serve
+from phasegate_cli import check, demo, dictionary, explain, migrate, operate, render, serve
 
 app = typer.Typer(
     name="phasegate",
@@ -16,5 +16,6 @@ app.command()(check.check)
 app.command()(render.render)
 app.command()(explain.explain)
 app.command()(migrate.migrate)
+app.add_typer(dictionary.app, name="dict")
 app.command("operator")(operate.operate)
 app.command()(serve.proxy)

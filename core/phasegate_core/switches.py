@@ -1,6 +1,6 @@
 """Switches: entries of a shared dictionary that an administrator sets for the whole fleet.
 
-They live in ConfigMaps in the controller's namespace, whose `LABEL` names the dictionary.
+Each dictionary's are in one ConfigMap of the controller's namespace, which has `LABEL`.
 """
 
 import re
@@ -15,6 +15,9 @@ from msgspec import Meta, Struct
 from phasegate_core.snapshot import Switch
 
 LABEL = "phasegate.dev/dict"
+NAME_PREFIX = "phasegate-dict-"
+"""With the dictionary's name, the name of its ConfigMap."""
+LONGEST_LIFE = 3650 * 86400
 DICTIONARY_NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,46}[a-z0-9])?")
 KEY = re.compile(r"(?!\.\.|\.$)[-._a-zA-Z0-9]{1,253}")
 
@@ -34,9 +37,11 @@ class Switches(Struct, frozen=True):
         entries = self.dictionaries.get(dictionary)
         if not entries or (switch := entries.get(key)) is None:
             return None
-        return (
-            switch.value if switch.expires is None or self.wall_clock() < switch.expires else None
-        )
+        return switch.value if is_set(switch, self.wall_clock()) else None
+
+
+def is_set(switch: Switch, now: float) -> bool:
+    return switch.expires is None or now < switch.expires
 
 
 def read_value(text: str) -> bool | int | float | str:

@@ -30,7 +30,6 @@ class _Labelled(Struct):
     uid: str
     problems: list[Problem]
     bundle: Bundle | None = None
-    dictionary: str = ""
     switches: dict[str, Switch] = {}
 
 
@@ -64,10 +63,11 @@ class Shelf:
         self._touched, self._is_settled = set(), True
         old_scripts, old_broken, old_switches = self._scripts, self._broken, self._switches
         self._settle_scripts()
-        self._switches = {}
-        for _, found in sorted(self._config_maps.items()):
-            if found.switches:
-                self._switches.setdefault(found.dictionary, {}).update(found.switches)
+        self._switches = {
+            key.name.removeprefix(switches.NAME_PREFIX): found.switches
+            for key, found in sorted(self._config_maps.items())
+            if found.switches
+        }
         scripts = dict.fromkeys([*old_scripts, *old_broken, *self._broken]) | self._scripts
         return snapshot.Update(
             scripts={} if (old_scripts, old_broken) == (self._scripts, self._broken) else scripts,
@@ -137,8 +137,11 @@ class Shelf:
             modules = {name[:-3]: value for name, value in data.items() if name.endswith(".py")}
             found.bundle = Bundle(key.name, modules)
             problems += invalid((f"data.{m.module}.py", str(m)) for m in found.bundle.mistakes)
-        elif switches.LABEL in labels:
-            found.dictionary = str(labels[switches.LABEL])
+        elif labels.get(switches.LABEL) in ("true", True):
+            if not key.name.startswith(switches.NAME_PREFIX):
+                message = f"must be {switches.NAME_PREFIX} and the dictionary's name"
+                problems += invalid([("metadata.name", message)])
+                return found
             for name, value in data.items():
                 try:
                     found.switches[name] = switches.read_switch(value.decode())
