@@ -402,6 +402,20 @@ spec:
                         body:
                           description: Its body, as plain text unless Content-Type says otherwise.
                           type: string
+                    trace:
+                      description: Overrides the proxy's tracing. It does nothing unless the proxy has an OTLP endpoint.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        enabled:
+                          description: True starts a trace for every request. False leaves the client's headers alone.
+                          type: boolean
+                        trustIncoming:
+                          description: Continues the trace that a client names. Default true.
+                          type: boolean
+                        name:
+                          description: The span's name, as a template.
+                          type: string
               access:
                 description: Access steps.
                 type: array
@@ -2438,6 +2452,21 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                    sample:
+                      description: Logs only some requests. Of `sample` and `silence` steps, the last to run decides.
+                      type: object
+                      required:
+                      - percent
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        percent:
+                          description: The share of requests to log.
+                          type: number
+                          minimum: 0
+                          maximum: 100
+                    silence:
+                      description: True logs no line for the request; false does.
+                      type: boolean
               tls:
                 description: How clients connect. Certificates themselves come from the Ingress.
                 type: object

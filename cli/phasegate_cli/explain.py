@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from phasegate_cli.check import IngressClass, Namespace
+from phasegate_cli.check import IngressClass
+from phasegate_cli.live_options import (
+    Admin,
+    Context,
+    Namespace,
+    Output,
+    Pod,
+    Release,
+    reporting_errors,
+)
 from phasegate_cli.nginx_options import (
     NginxCompat,
     NginxConfigMap,
@@ -19,7 +28,8 @@ from phasegate_cli.options import fail, parsed
 from phasegate_cli.render import Format
 
 if TYPE_CHECKING:
-    from phasegate_core.explanation import Explanation
+    from phasegate_cli.live import Target
+    from phasegate_core.explanation import Explain, Explanation
 
 _URL = re.compile(
     r"(?:(?P<scheme>(?i:https?))://)?(?P<host>[^/?#@\s]+(?<!:))(?P<target>[/?][^#\0- \x7f]*)?(#.*)?"
@@ -43,9 +53,14 @@ def explain(
     client: Annotated[str, _option(about="The client's address.", metavar="IP")] = "127.0.0.1",
     file: Annotated[
         list[Path] | None,
-        _option("-f", "--file", about="Manifests to use. Repeatable.", readable=False),
+        _option(
+            "-f",
+            "--file",
+            about="Use these manifests, and no running gateway. Repeatable.",
+            readable=False,
+        ),
     ] = None,
-    output: Annotated[Format, _option("-o", "--output", about="How to print.")] = Format.TEXT,
+    output: Output = Format.TEXT,
     expect_status: Annotated[
         int | None, _option(about="Exit 1 unless the client would get this.", min=100, max=599)
     ] = None,
@@ -64,15 +79,20 @@ def explain(
         _option(about="With -f: an address for a Service.", metavar="[NS/]SERVICE=HOST:PORT"),
     ] = None,
     ingress_class: IngressClass = None,
-    namespace: Namespace = "phasegate",
     nginx_compat: NginxCompat = False,
     nginx_configmap: NginxConfigMap = None,
     nginx_limit_scope: NginxLimitScope = Scope.POD,
+    admin: Admin = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    release: Release = None,
+    pod: Pod = None,
 ) -> None:
     """Show which rule takes a request and what each step does. Spends and calls nothing."""
     from msgspec import json
 
     from phasegate_cli import explanation_text, terminal
+    from phasegate_cli.live import Target
     from phasegate_core.explanation import Explain
 
     if not (parts := _URL.fullmatch(url)):
@@ -93,18 +113,41 @@ def explain(
         backend_status=backend_status,
         claims=None if assume is None else parsed("assume", _claims, assume),
     )
-    from phasegate_cli.explain_files import explain_files
+    if file:
+        from phasegate_cli.explain_files import explain_files
 
-    nginx = nginx_settings(nginx_compat, nginx_configmap, nginx_limit_scope)
-    explanation = explain_files(
-        question, file or [], backend or [], ingress_class, namespace, nginx
-    )
+        if admin or context or release or pod:
+            raise typer.BadParameter("cannot go with a running gateway's options", param_hint="-f")
+        nginx = nginx_settings(nginx_compat, nginx_configmap, nginx_limit_scope)
+        explanation = explain_files(
+            question, file, backend or [], ingress_class, namespace or "phasegate", nginx
+        )
+    elif backend or ingress_class:
+        raise typer.BadParameter("is needed by --backend and --ingress-class", param_hint="-f")
+    else:
+        with reporting_errors():
+            explanation = _ask(question, Target(admin, namespace, context, release, pod))
     if output is Format.JSON:
         terminal.print_json(json.encode(explanation))
     else:
         terminal.print_lines(explanation_text.lines(explanation))
     if expect_status is not None:
         _expect(expect_status, explanation, assumes=assume is not None)
+
+
+def _ask(question: "Explain", target: "Target") -> "Explanation":
+    from phasegate_core.explanation import Explanation
+
+    link = target.link()
+    report = link.ask(question)
+    if not report.proxies:
+        fail(f"no proxy is connected to {link.name}")
+    proxy, answer = report.proxies.popitem()
+    if not isinstance(answer, Explanation):
+        fail(f"proxy {proxy} cannot explain it: {getattr(answer, 'message', answer)}")
+    answer.keep_relevant(report.problems)
+    answer.assumptions.append(f"Proxy {proxy} answered, with configuration {answer.version}.")
+    return answer
 
 
 def _expect(status: int, explanation: "Explanation", *, assumes: bool) -> None:

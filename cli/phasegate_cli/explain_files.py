@@ -9,7 +9,7 @@ import typer
 from phasegate_cli.check import load, show
 from phasegate_cli.options import parsed
 from phasegate_core import snapshot
-from phasegate_core.explanation import Explain, Explanation, Problem
+from phasegate_core.explanation import Explain, Explanation
 from phasegate_operator.files import parse_backends
 from phasegate_operator.render import Manifest, NginxSettings, ObjectKey
 from phasegate_proxy.explain import explain
@@ -44,14 +44,7 @@ def explain_files(
     if (upstream := explanation.upstream) and upstream.service in assumed:
         upstream.endpoints = []
         explanation.assumptions.append(f"Service {upstream.service} is taken to have a ready pod.")
-    explanation.keep_relevant(
-        Problem(
-            object=finding.object,
-            severity=finding.severity,
-            message=": ".join(filter(None, (finding.field, finding.message))),
-        )
-        for finding in loaded.findings
-    )
+    explanation.keep_relevant(library.problems())
     return explanation
 
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from phasegate_cli import check, demo, dictionary, explain, migrate, operate, render, serve
+from phasegate_cli import check, demo, dictionary, explain, migrate, operate, render, serve, status
 
 app = typer.Typer(
     name="phasegate",
@@ -17,5 +17,7 @@ app.command()(render.render)
 app.command()(explain.explain)
 app.command()(migrate.migrate)
 app.add_typer(dictionary.app, name="dict")
+app.command()(status.status)
+app.command()(status.top)
 app.command("operator")(operate.operate)
 app.command()(serve.proxy)

@@ -1,6 +1,7 @@
 """The options that `run` and `proxy` share."""
 
 import inspect
+import re
 from collections.abc import Callable
 from ipaddress import ip_address, ip_network
 from typing import TYPE_CHECKING, Annotated, Any
@@ -38,6 +39,16 @@ def proxy_settings(
         option("dns-server", "Resolve names here, not as the system does. Repeatable.", "IP:PORT"),
     ] = None,
     access_log: Annotated[str, option("access-log", "A file, - or off.", "PATH")] = "-",
+    access_log_format: Annotated[
+        str,
+        option("access-log-format", "json, nginx, or a line with nginx's $variables.", "FORMAT"),
+    ] = "json",
+    otlp_endpoint: Annotated[
+        str | None, option("otlp-endpoint", "Send traces to this OTLP/HTTP collector.", "URL")
+    ] = None,
+    trace_percent: Annotated[
+        float, option("trace-percent", "The share of new traces to keep.", "PERCENT")
+    ] = 100,
     drain_delay: Annotated[
         str, option("drain-delay", "How long to go on accepting after SIGTERM.", "DURATION")
     ],
@@ -58,6 +69,7 @@ def proxy_settings(
     ] = 20_000,
 ) -> "ProxySettings":
     from phasegate_core.spec.fields import seconds
+    from phasegate_proxy.log_formats import formatter
     from phasegate_proxy.settings import ClientLimits, ProxySettings, allowed_cpus
 
     def wait(name: str, text: str) -> float:
@@ -69,6 +81,12 @@ def proxy_settings(
     networks = [each.strip() for text in trusted_proxy or () for each in text.split(",")]
     for name, is_wrong, cause in (
         ("workers", not 0 <= workers <= 256, "must be from 0 to 256"),
+        ("trace-percent", not 0 <= trace_percent <= 100, "must be from 0 to 100"),
+        (
+            "otlp-endpoint",
+            otlp_endpoint and not re.match(r"https?://[^/\s]", otlp_endpoint),
+            "must be a URL such as http://collector:4318",
+        ),
         ("max-connections", max_connections < 1, "must be at least 1"),
         ("http", http == https == "off", "cannot be off when --https is"),
         (
@@ -79,6 +97,7 @@ def proxy_settings(
     ):
         if is_wrong:
             raise typer.BadParameter(cause, param_hint=f"--{name}")
+    parsed("access-log-format", formatter, access_log_format)
     return ProxySettings(
         http=listener("http", http),
         https=listener("https", https),
@@ -89,6 +108,9 @@ def proxy_settings(
         proxy_protocol=proxy_protocol,
         name_servers=tuple(parsed("dns-server", _name_server, each) for each in dns_server or ()),
         access_log=None if access_log == "off" else access_log,
+        access_log_format=access_log_format,
+        otlp_endpoint=otlp_endpoint or None,
+        trace_percent=trace_percent,
         drain_delay=wait("drain-delay", drain_delay),
         drain_timeout=wait("drain-timeout", drain_timeout),
         limits=ClientLimits(

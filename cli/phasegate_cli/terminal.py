@@ -23,6 +23,10 @@ def heading(title: str) -> list[Line]:
     return [[], [Styled(title, bold=True)]]
 
 
+def titles(*names: str) -> list[Cell]:
+    return [Styled(name, dim=True) for name in names]
+
+
 def table(rows: Iterable[Sequence[Cell]], right: Sequence[int] = ()) -> Iterator[Line]:
     """Indented columns. A row's last cell does not widen its column, unless it is in `right`."""
     styled = [[_styled(cell) for cell in row] for row in rows]

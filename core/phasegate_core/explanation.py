@@ -89,6 +89,8 @@ class Explanation(Part, kw_only=True, tag=True):
     response_body: str = ""
     assumptions: list[str] = []
     problems: list[Problem] = []
+    version: int = 0
+    """Of the configuration, in a running gateway."""
 
     def keep_relevant(self, problems: Iterable[Problem]) -> None:
         """Those of the objects involved, and of rules for this host that were never served."""

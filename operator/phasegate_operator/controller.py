@@ -23,7 +23,15 @@ from phasegate_operator.lease import Lease
 from phasegate_operator.mirror import Mirror
 from phasegate_operator.neighbours import Neighbours
 from phasegate_operator.options import Options
-from phasegate_operator.render import Manifest, Memory, ObjectKey, Rendered, Renderer, Status
+from phasegate_operator.render import (
+    Manifest,
+    Memory,
+    ObjectKey,
+    Problem,
+    Rendered,
+    Renderer,
+    Status,
+)
 from phasegate_operator.state import SavedState
 from phasegate_operator.status import StatusWriter
 
@@ -51,6 +59,7 @@ class Controller:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="render")
         self._renderer: Renderer | None = None
         self._neighbours = Neighbours(options)
+        self.problems: dict[ObjectKey, tuple[Problem, ...]] = {}
         self._broken: set[ObjectKey] = set()
         self._last_good: set[ObjectKey] = set()
         metrics.BROKEN.set_function(lambda: len(self._broken))
@@ -96,6 +105,7 @@ class Controller:
         rendered = await self._render(renderer, changes, patience=None)
         logger.info("Rendered %d objects in %.1f s", len(changes), time.monotonic() - started)
         self._renderer = renderer
+        self.problems.clear()
         self._broken.clear()
         self._last_good.clear()
         addresses = Addresses(self._options)
@@ -152,6 +162,9 @@ class Controller:
 
     def _count(self, verdicts: Mapping[ObjectKey, Status | None]) -> None:
         for key, verdict in verdicts.items():
+            self.problems.pop(key, None)
+            if verdict and verdict.problems:
+                self.problems[key] = verdict.problems
             self._broken.discard(key)
             self._last_good.discard(key)
             for problem in verdict.problems if verdict else ():

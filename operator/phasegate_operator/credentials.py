@@ -19,6 +19,7 @@ from typing import Any
 from urllib.parse import urljoin
 
 from phasegate_core.feed import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
+from phasegate_core.inspection import TOKEN_FILE
 from phasegate_operator.api import Api, ApiError
 from phasegate_operator.authority import Authority, Pair, self_signed
 from phasegate_operator.options import Options, StartupError
@@ -73,7 +74,10 @@ class Credentials:
         self.admin_token = (await self._keep("admin", _admin_credentials))["token"]
         saved = await self._keep("authority", lambda data: _roots(data, now))
         authority = Authority(saved, now)
-        files = await self._keep("proxy-credentials", lambda data: _proxy_files(data, authority))
+        token = {TOKEN_FILE: self.admin_token}
+        files = await self._keep(
+            "proxy-credentials", lambda old: _proxy_files(old, authority) | token
+        )
         for server in self._servers:
             server.renew(authority)
         if self._folder:

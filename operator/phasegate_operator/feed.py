@@ -17,6 +17,7 @@ from msgspec.structs import asdict, replace
 from phasegate_core import feed
 from phasegate_core.feed import Delivery, Position
 from phasegate_core.snapshot import Snapshot, Update
+from phasegate_operator.switchboard import MAX_ANSWER_BYTES, Line, Switchboard
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class FeedServer:
         self._snapshot = Snapshot()
         self._term: int | None = None
         self._subscribers: set[_Subscriber] = set()
+        self.switchboard = Switchboard()
         self.on_acknowledged: Callable[[], object] = lambda: None
 
     @property
@@ -100,14 +102,18 @@ class FeedServer:
         if position > (self._term, self.version):
             raise web.HTTPConflict(text="this operator has an older configuration\n")
         socket = web.WebSocketResponse(
-            heartbeat=feed.HEARTBEAT_SECONDS, max_msg_size=64, compress=False, timeout=1
+            heartbeat=feed.HEARTBEAT_SECONDS,
+            max_msg_size=MAX_ANSWER_BYTES,
+            compress=False,
+            timeout=1,
         )
         subscriber = _Subscriber(self._snapshot, self._term, position)
         self._subscribers.add(subscriber)
         try:
             self.on_acknowledged()
             await socket.prepare(request)
-            await self._converse(socket, subscriber)
+            with self.switchboard.line(socket, str(request.remote)) as line:
+                await self._converse(socket, subscriber, line)
         except TimeoutError:
             logger.warning("Dropped the proxy at %s: it acknowledges nothing", request.remote)
             if request.transport:
@@ -117,8 +123,10 @@ class FeedServer:
             self.on_acknowledged()
         return socket
 
-    async def _converse(self, socket: web.WebSocketResponse, subscriber: _Subscriber) -> None:
-        listener = asyncio.create_task(self._listen(socket, subscriber))
+    async def _converse(
+        self, socket: web.WebSocketResponse, subscriber: _Subscriber, line: Line
+    ) -> None:
+        listener = asyncio.create_task(self._listen(socket, subscriber, line))
         listener.add_done_callback(lambda _: subscriber.wake.set())
         try:
             with contextlib.suppress(ConnectionError):
@@ -149,8 +157,13 @@ class FeedServer:
                     subscriber.wake.clear()
                     await subscriber.wake.wait()
 
-    async def _listen(self, socket: web.WebSocketResponse, subscriber: _Subscriber) -> None:
+    async def _listen(
+        self, socket: web.WebSocketResponse, subscriber: _Subscriber, line: Line
+    ) -> None:
         async for message in socket:
+            if message.type is WSMsgType.BINARY:
+                line.receive(message.data)
+                continue
             if message.type is not WSMsgType.TEXT or not message.data.isdecimal():
                 return
             subscriber.acknowledged = int(message.data)

@@ -24,6 +24,8 @@ _TERM = "phasegate.dev/term"
 
 class Lease:
     def __init__(self, api: Api, key: ObjectKey, identity: str) -> None:
+        self.annotations: dict[str, str] = {}
+        """Written with each renewal."""
         self._api = api
         self._key = key
         self._identity = identity
@@ -93,7 +95,8 @@ class Lease:
         await self._api.save(
             self._key,
             lease,
-            metadata=metadata | {"annotations": annotations | {_TERM: str(term)}},
+            metadata=metadata
+            | {"annotations": annotations | self.annotations | {_TERM: str(term)}},
             spec=spec | {"renewTime": now},
         )
         self._trusted_until = started + _TRUSTED_SECONDS

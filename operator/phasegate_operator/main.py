@@ -13,6 +13,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from phasegate_core import feed as wire
+from phasegate_core.inspection import ADDRESS_ANNOTATION
 from phasegate_operator import admission, metrics
 from phasegate_operator.api import Api
 from phasegate_operator.controller import Controller
@@ -22,6 +23,8 @@ from phasegate_operator.lease import Lease
 from phasegate_operator.login import Login
 from phasegate_operator.mirror import Mirror
 from phasegate_operator.options import Address, Options, StartupError
+from phasegate_operator.problems import listed
+from phasegate_operator.switchboard import admin_address
 from phasegate_operator.tls import ServerTls
 from phasegate_operator.watches import start_watches
 
@@ -74,12 +77,12 @@ class _Operator:
 
     async def _work(self) -> None:
         options = self._options
-        await self._serve_admin()
         service = f"{options.own('Service', 'operator').name}.{options.namespace}.svc"
         feed_tls = ServerTls([wire.OPERATOR_NAME], verify_clients=True)
         webhook_tls = ServerTls([service, "localhost", "127.0.0.1", "::1"], verify_clients=False)
         folder = self._credentials_folder()
         credentials = Credentials(self._api, options, [feed_tls, webhook_tls], folder)
+        await self._serve_admin(credentials)
         await credentials.ensure()
         await self._listen(self._feed_socket, feed_tls, web.get(wire.PATH, self._feed.handle))
         if self._webhook_socket:
@@ -112,7 +115,9 @@ class _Operator:
         flags = ["--credentials", str(folder.absolute())] if self._options.credentials else []
         return shlex.join(["phasegate", "proxy", "--operator", url, *flags])
 
-    async def _serve_admin(self) -> None:
+    async def _serve_admin(self, credentials: Credentials) -> None:
+        where = self._admin_socket and admin_address(self._admin_socket, self._login.in_cluster)
+        self._lease.annotations[ADDRESS_ANNOTATION] = where or ""
         if not self._admin_socket:
             return
         metrics.LEADER.set_function(lambda: self._lease.held)
@@ -137,6 +142,11 @@ class _Operator:
             web.get("/healthz", healthz),
             web.get("/readyz", readyz),
             web.get("/metrics", scrape),
+            self._feed.switchboard.route(
+                lambda: credentials.admin_token,
+                lambda: self._feed.version,
+                lambda: listed(self._controller.problems),
+            ),
         )
         await self._listen(self._admin_socket, None, *routes)
 

@@ -1,16 +1,18 @@
-"""The access log's lines. They hold no query string or header that could carry a secret."""
+"""The access log's JSON lines. They hold no query string or header that could carry a secret."""
 
 import time
-from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from math import floor
 from typing import Any
 
 from msgspec import Struct, json
 
 from phasegate_proxy.request import Request
 
-_MAX_AGENT_BYTES = 256
+Formatter = Callable[[Sequence[Request]], bytes]
+
+MAX_AGENT_BYTES = 256
+_FRACTIONS = [f".{millisecond:03}Z" for millisecond in range(1000)]
 
 
 class Line(Struct, omit_defaults=True, gc=False):
@@ -30,20 +32,29 @@ class Line(Struct, omit_defaults=True, gc=False):
     agent: str = ""
     upstream: str | None = None
     attempts: int = 0
+    retried: tuple[str, ...] = ()
     refused_by: str | None = None
     error: str | None = None
+    trace_id: str | None = None
     fields: Mapping[str, Any] | None = None
 
 
-_encode_lines = json.Encoder().encode_lines
+class _Seconds(dict[int, str]):
+    def __missing__(self, second: int) -> str:
+        self[second] = text = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+        return text
 
 
-def format_lines(requests: Iterable[Request]) -> bytes:
-    to_wall_clock = time.time() - time.monotonic()
+_encode_lines = json.Encoder(enc_hook=str).encode_lines
+
+
+def json_lines(requests: Sequence[Request]) -> bytes:
+    to_wall_clock, seconds = time.time() - time.monotonic(), _Seconds()
     return _encode_lines(
         [
             Line(
-                _timestamp(int((request.started + to_wall_clock) * 1000)),
+                seconds[(moment := floor((request.started + to_wall_clock) * 1e3)) // 1000]
+                + _FRACTIONS[moment % 1000],
                 request.id.decode(),
                 request.client_ip,
                 request.scheme,
@@ -53,22 +64,19 @@ def format_lines(requests: Iterable[Request]) -> bytes:
                 request.original_path.text,
                 request.status,
                 request.bytes_sent,
-                int((request.ended - request.started) * 1e6),
+                floor((request.ended - request.started) * 1e6),
                 (location := request.route.location).source,  # type: ignore[union-attr]
                 location.path,
-                request.user_agent[:_MAX_AGENT_BYTES].decode("latin-1"),
+                request.user_agent[:MAX_AGENT_BYTES].decode("latin-1"),
                 request.endpoint,
                 request.attempts,
+                request.retried,
                 request.refused_by,
                 request.failure,
+                request.trace.trace_id if request.trace else None,
                 request.log_fields,
             )
             for request in requests
+            if request.is_logged
         ]
     )
-
-
-@lru_cache(maxsize=256)
-def _timestamp(millisecond: int) -> str:
-    moment = datetime.fromtimestamp(millisecond // 1000, UTC)
-    return f"{moment.isoformat()[:19]}.{millisecond % 1000:03}Z"

@@ -1,4 +1,4 @@
-"""The admin port."""
+"""The admin port. Health and metrics are open; inspection needs a token."""
 
 import asyncio
 import socket
@@ -6,20 +6,27 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Protocol
 
+import msgspec
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from phasegate_proxy.metrics import Sample, exposition
+from phasegate_core import inspection
+from phasegate_proxy.inspection.desk import Desk
+from phasegate_proxy.inspection.token import Token
+from phasegate_proxy.metrics import CONTENT_TYPE
 
 
 class Supervised(Protocol):
     @property
+    def desk(self) -> Desk: ...
+    @property
     def is_ready(self) -> bool: ...
-    async def samples(self) -> list[Sample]: ...
+    def scrape(self) -> AsyncIterator[bytes]: ...
 
 
 @asynccontextmanager
-async def serve_admin(listener: socket.socket, proxy: Supervised) -> AsyncIterator[None]:
+async def serve_admin(
+    listener: socket.socket, proxy: Supervised, token: Token
+) -> AsyncIterator[None]:
     one_scrape = asyncio.Lock()  # the port is open, and each scrape costs the workers time
 
     async def healthz(_: web.Request) -> web.Response:
@@ -32,12 +39,27 @@ async def serve_admin(listener: socket.socket, proxy: Supervised) -> AsyncIterat
 
     async def metrics(_: web.Request) -> web.Response:
         async with one_scrape:
-            text = await asyncio.to_thread(exposition, await proxy.samples())
-        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+            text = b"".join([part async for part in proxy.scrape()])
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
 
-    application = web.Application()
+    async def inspect(request: web.Request) -> web.Response:
+        if not inspection.is_authentic(request.headers, token()):
+            raise web.HTTPUnauthorized(text="the admin token is missing or wrong\n")
+        try:
+            question = inspection.decode_question(await request.read())
+        except msgspec.DecodeError as error:
+            raise web.HTTPBadRequest(text=f"{error}\n") from None
+        report = await proxy.desk.report(question)
+        return web.Response(body=msgspec.json.encode(report), content_type="application/json")
+
+    application = web.Application(client_max_size=inspection.MAX_BYTES)
     application.add_routes(
-        [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+        [
+            web.get("/healthz", healthz),
+            web.get("/readyz", readyz),
+            web.get("/metrics", metrics),
+            web.post(inspection.PATH, inspect),
+        ]
     )
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()

@@ -7,8 +7,10 @@ from contextlib import suppress
 
 from msgspec import Struct, msgpack
 
+from phasegate_core.inspection import Finding, Inquiry
 from phasegate_core.snapshot import Update
 from phasegate_proxy.metrics import Sample
+from phasegate_proxy.traffic import Tally
 
 
 class Configure(Struct, tag=True):
@@ -37,6 +39,12 @@ class Samples(Struct, tag=True):
     samples: list[Sample]
 
 
+class Counts(Struct, tag=True):
+    """Part of the answer to `Scrape`: traffic since the last one."""
+
+    tallies: list[Tally]
+
+
 class Done(Struct, tag=True):
     pass
 
@@ -45,7 +53,12 @@ class LogLines(Struct, tag=True):
     lines: bytes
 
 
-Message = Configure | Scrape | Ping | WindDown | Drain | Samples | Done | LogLines
+class Spans(Struct, tag=True):
+    lines: bytes
+
+
+Call = Configure | Scrape | Ping | WindDown | Drain | Inquiry
+Message = Call | Samples | Counts | Done | LogLines | Spans | Finding
 
 _decode = msgpack.Decoder(Message).decode
 

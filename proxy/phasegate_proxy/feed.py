@@ -7,6 +7,7 @@ import random
 import ssl
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from yarl import URL
 
 from phasegate_core import feed
 from phasegate_core.feed import Position
+from phasegate_core.inspection import Finding, Inquiry
 from phasegate_core.snapshot import Update
 
 logger = logging.getLogger(__name__)
@@ -42,8 +44,10 @@ class Feed:
         if not usable:
             raise ValueError(f"{url!r} is not an operator's URL, such as https://127.0.0.1:9443")
         default = feed.default_credentials(os.environ, self._url.port or 0)
-        self._credentials = credentials or Path(default).expanduser()
+        self.credentials = credentials or Path(default).expanduser()
         self._position = Position()
+        self.reply: Callable[[Inquiry], Awaitable[Finding]] | None = None
+        self._replies: set[asyncio.Task[None]] = set()
 
     async def __call__(self, apply: Apply) -> None:
         """Apply what the operator sends, redialling for as long as the proxy runs."""
@@ -68,6 +72,12 @@ class Feed:
             if announce:
                 logger.info("Connected to the operator at %s", self._url)
             async for message in socket:
+                if message.type is aiohttp.WSMsgType.TEXT:
+                    self._replies.add(
+                        task := asyncio.create_task(self._answer(socket, message.data))
+                    )
+                    task.add_done_callback(self._replies.discard)
+                    continue
                 if message.type is not aiohttp.WSMsgType.BINARY:
                     return
                 delivery = self._read(message.data)
@@ -77,6 +87,12 @@ class Feed:
                     await socket.send_str(str(delivery.update.version))
                 except ConnectionError:
                     return
+
+    async def _answer(self, socket: aiohttp.ClientWebSocketResponse, inquiry: str) -> None:
+        with suppress(msgspec.DecodeError, ConnectionError):
+            if self.reply:
+                finding = await self.reply(msgspec.json.decode(inquiry, type=Inquiry))
+                await socket.send_bytes(msgspec.json.encode(finding))
 
     def _read(self, data: bytes) -> feed.Delivery:
         try:
@@ -104,7 +120,7 @@ class Feed:
 
     def _tls_context(self) -> ssl.SSLContext:
         """Read the files anew, because the operator renews them."""
-        folder = self._credentials
+        folder = self.credentials
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version = ssl.TLSVersion.TLSv1_3
         try:
@@ -128,7 +144,7 @@ class Feed:
             case aiohttp.ClientResponseError():
                 return f"it answered {error.status}, so this is not the operator's --feed port"
             case aiohttp.ClientConnectorCertificateError():
-                return f"it is not the operator that issued the credentials in {self._credentials}"
+                return f"it is not the operator that issued the credentials in {self.credentials}"
             case aiohttp.ClientSSLError():
                 return "it does not speak the feed's TLS, so this is not the operator's --feed port"
             case aiohttp.ClientConnectorDNSError():
@@ -138,6 +154,4 @@ class Feed:
             case TimeoutError():
                 return "it does not answer"
             case _:
-                return (
-                    f"it hung up, as it does if it refuses the certificate in {self._credentials}"
-                )
+                return f"it hung up, as it does if it refuses the certificate in {self.credentials}"

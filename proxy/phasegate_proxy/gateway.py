@@ -117,6 +117,8 @@ class Gateway:
         backend = request.route.backend if request.route else None
         if plan.split:
             backend = plan.divide(request, backend, self.configuration.backends)
+            if backend and request.route and backend is not request.route.backend:
+                request.diverted_to = backend.key
         if backend is None:
             return None
         if plan.fallback and not can_serve(backend):

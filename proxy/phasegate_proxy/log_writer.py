@@ -1,55 +1,75 @@
-"""Writes the workers' access log from one thread, so lines never mix and a stall stops no one."""
+"""Writes logs from one thread, so lines never mix and a stalled reader costs only lines."""
 
 import logging
 import os
+import select
 import sys
-import threading
-from queue import SimpleQueue
+from contextlib import suppress
 
-from phasegate_proxy.metrics import Metric
+from phasegate_proxy.outlet import Outlet
 
 logger = logging.getLogger(__name__)
 
-MAX_QUEUED_BYTES = 16 * 2**20
-DROPPED_LINES = Metric(
-    "phasegate_access_log_dropped_lines", "counter", "Lines lost because the log was not read."
-)
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
-class LogWriter:
+class LogFile:
     def __init__(self, path: str) -> None:
         """`-` is standard output. Raises `OSError`."""
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        self._file = sys.stdout.fileno() if path == "-" else os.open(path, flags, 0o640)
-        self._queue: SimpleQueue[bytes | None] = SimpleQueue()
-        # Each count is changed by one thread only.
-        self._queued = self._taken = self._refused = self._failed = 0
-        self._thread = threading.Thread(target=self._write_all, daemon=True)
-        self._thread.start()
+        self._path = path
+        self._file = sys.stdout.fileno() if path == "-" else os.open(path, _APPEND, 0o640)
+        self._is_rotatable = path != "-" and os.path.isfile(path)
+        self._is_failing = False
 
-    @property
-    def dropped_lines(self) -> int:
-        return self._refused + self._failed
-
-    def write(self, lines: bytes) -> None:
-        if self._queued - self._taken > MAX_QUEUED_BYTES:
-            self._refused += lines.count(b"\n")
+    def write(self, lines: bytes) -> bool:
+        try:
+            if self._is_rotatable:
+                self._follow_rotation()
+            _write_all(self._file, lines)
+        except OSError as error:
+            if not self._is_failing:
+                logger.error("cannot write the access log: %s", error)
+            self._is_failing = True
         else:
-            self._queued += len(lines)
-            self._queue.put(lines)
+            self._is_failing = False
+        return not self._is_failing
+
+    def _follow_rotation(self) -> None:
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(self._path), os.fstat(self._file)):
+                return
+        moved, self._file = self._file, os.open(self._path, _APPEND, 0o640)
+        os.close(moved)
+
+
+class StandardError(logging.Handler):
+    """Whatever stalls the access log's reader usually stalls this one's too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._outlet = Outlet(self._write)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._outlet.offer(f"{self.format(record)}\n".encode(errors="backslashreplace"), 1)
+        except Exception:
+            self.handleError(record)
 
     def close(self) -> None:
-        self._queue.put(None)
-        self._thread.join(timeout=2)
+        self._outlet.close()
+        super().close()
 
-    def _write_all(self) -> None:
-        for lines in iter(self._queue.get, None):
-            size = len(lines)
-            try:
-                while lines:
-                    lines = lines[os.write(self._file, lines) :]
-            except OSError as error:
-                if not self._failed:
-                    logger.error("cannot write the access log: %s", error)
-                self._failed += lines.count(b"\n")
-            self._taken += size
+    @staticmethod
+    def _write(lines: bytes) -> bool:
+        with suppress(OSError):
+            _write_all(2, lines)
+        return True
+
+
+def _write_all(file: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(file, rest) :]
+        except BlockingIOError:  # another process that shares it has made it non-blocking
+            select.select([], [file], [])

@@ -1,18 +1,37 @@
-"""Counts and logs finished requests in batches, which costs far less than one at a time."""
+"""Counts, logs and traces finished requests in batches, which costs far less than one by one."""
 
-from phasegate_proxy import access_log, traffic
-from phasegate_proxy.control import Channel, LogLines
+import logging
+from collections.abc import Callable, Iterator, Sequence
+
+from phasegate_proxy import traffic
+from phasegate_proxy.access_log import Formatter, json_lines
+from phasegate_proxy.control import Channel, LogLines, Spans
+from phasegate_proxy.metrics import Metric, Sample
 from phasegate_proxy.request import Request
+from phasegate_proxy.tracing.spans import encode_spans
+
+logger = logging.getLogger(__name__)
+
+DROPPED_LINES = Metric(
+    "phasegate_access_log_dropped_lines", "counter", "Lines lost because the log was not read."
+)
+DROPPED_SPANS = Metric("phasegate_dropped_spans", "counter", "Spans that could not be exported.")
 
 _BATCH = 64
 _MAX_UNSENT_BYTES = 8 * 2**20
 
 
 class Recorder:
-    def __init__(self, log_channel: Channel | None) -> None:
-        self.dropped_lines = 0
-        self._log_channel = log_channel
+    def __init__(
+        self, channel: Channel, formatter: Formatter | None = json_lines, *, traces: bool = False
+    ) -> None:
+        self.readers: list[Callable[[Sequence[Request]], None]] = [traffic.count]
+        """Each is given every batch."""
+        self.readers += [self._log] if formatter else []
+        self.readers += [self._trace] if traces else []
+        self._channel, self._formatter = channel, formatter or json_lines
         self._batch: list[Request] = []
+        self._dropped_lines = self._dropped_spans = 0
 
     def record(self, request: Request) -> None:
         self._batch.append(request)
@@ -20,10 +39,38 @@ class Recorder:
             self.flush()
 
     def flush(self) -> None:
-        batch, self._batch = self._batch, []
-        traffic.count(batch)
-        if batch and (channel := self._log_channel):
-            if channel.unsent_bytes > _MAX_UNSENT_BYTES:
-                self.dropped_lines += len(batch)
-            else:
-                channel.send(LogLines(access_log.format_lines(batch)))
+        if batch := self._batch:
+            self._batch = []
+            for read in self.readers:
+                try:
+                    read(batch)
+                except Exception:  # or it would fall on the request that filled the batch
+                    logger.exception("cannot record %d requests", len(batch))
+
+    def samples(self) -> Iterator[Sample]:
+        yield Sample(DROPPED_LINES, (), self._dropped_lines)
+        yield Sample(DROPPED_SPANS, (), self._dropped_spans)
+
+    def _log(self, batch: Sequence[Request]) -> None:
+        if self._channel.unsent_bytes > _MAX_UNSENT_BYTES:
+            self._dropped_lines += sum(request.is_logged for request in batch)
+            return
+        try:
+            lines = self._formatter(batch)
+        except (TypeError, ValueError, OverflowError, RecursionError):
+            # A script's field has no JSON form. It costs that request's line and no other.
+            if len(batch) == 1:
+                self._dropped_lines += 1
+                return
+            for request in batch:
+                self._log([request])
+        else:
+            if lines:
+                self._channel.send(LogLines(lines))
+
+    def _trace(self, batch: Sequence[Request]) -> None:
+        sampled = [request for request in batch if request.trace and request.trace.is_sampled]
+        if self._channel.unsent_bytes > _MAX_UNSENT_BYTES:
+            self._dropped_spans += len(sampled)
+        elif sampled:
+            self._channel.send(Spans(encode_spans(sampled)))

@@ -28,7 +28,7 @@ def hide_in_query(query: bytes) -> bytes:
     return _ARGUMENT.sub(_hidden, query)
 
 
-def scrubber(block: bytes, target: bytes, secrets: Iterable[bytes]) -> Callable[[bytes], str]:
+def scrubber(block: bytes, target: bytes, secrets: Iterable[bytes] = ()) -> Callable[[bytes], str]:
     """A function that hides `secrets` and a request's credentials, wherever they were copied."""
     values = [*secrets, *(value for _, value in _ARGUMENT.findall(target))]
     values += (value.split()[-1] for _, value in _HEADER.findall(block) if value.strip())

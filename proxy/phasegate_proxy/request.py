@@ -14,6 +14,7 @@ from phasegate_proxy.body import RequestBody
 
 if TYPE_CHECKING:
     from phasegate_proxy.router import Route
+    from phasegate_proxy.tracing.context import Trace
 
 PLAIN_TEXT = b"\r\nContent-Type: text/plain; charset=utf-8"
 REASONS = {status.value: status.phrase for status in HTTPStatus}
@@ -99,11 +100,19 @@ class Request(Struct, eq=False):
     endpoint: str | None = None
     """The address that the last attempt went to."""
     attempts: int = 0
+    retried: tuple[str, ...] = ()
+    """Each earlier attempt, as `ADDRESS: CAUSE`."""
+    relayed: float = 0.0
+    """When it was handed to a backend."""
+    diverted_to: str = ""
+    """The backend that a split chose in place of the location's own."""
     failure: str | None = None
     """Why the backend's answer did not reach the client."""
     bytes_sent: int = 0
     ended: float = 0.0
     log_fields: Mapping[str, Any] | None = None
+    is_logged: bool = True
+    trace: "Trace | None" = None
     finishers: tuple[Callable[["Request"], None], ...] = ()
     """Each is called once when the request is over, however it ended."""
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from phasegate_proxy.forwarded import Network
+from phasegate_proxy.log_writer import StandardError
 
 Address = tuple[str, int]
 """An empty host stands for every address, IPv4 and IPv6."""
@@ -39,6 +40,9 @@ class ProxySettings(Struct, frozen=True, kw_only=True):
     in_cluster: bool = False
     """Whether the destinations that tenants name are restricted."""
     access_log: str | None = "-"
+    access_log_format: str = "json"
+    otlp_endpoint: str | None = None
+    trace_percent: float = 100.0
     drain_delay: float = 0.0
     drain_timeout: float = 20.0
     limits: ClientLimits = ClientLimits()
@@ -58,4 +62,5 @@ def allowed_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def log_to_stderr() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    layout = "%(asctime)s %(levelname)s %(message)s"
+    logging.basicConfig(format=layout, level=logging.INFO, handlers=[StandardError()])

@@ -5,15 +5,20 @@ import logging
 import resource
 import signal
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from time import monotonic
 
+from phasegate_core.inspection import Finding
 from phasegate_core.snapshot import Snapshot, Update
 from phasegate_proxy import limiter, sockets
 from phasegate_proxy.admin import serve_admin
-from phasegate_proxy.control import Configure, Drain, Scrape, WindDown
-from phasegate_proxy.log_writer import DROPPED_LINES, LogWriter
+from phasegate_proxy.collector import Collector
+from phasegate_proxy.control import Configure, Drain, Message, Scrape, WindDown
+from phasegate_proxy.feed import Feed
+from phasegate_proxy.inspection.desk import Desk
+from phasegate_proxy.inspection.token import issued_token, own_token
 from phasegate_proxy.metrics import Metric, Sample
 from phasegate_proxy.settings import ProxySettings
 from phasegate_proxy.worker_process import WorkerProcess
@@ -25,10 +30,9 @@ Source = Callable[[Apply], Awaitable[None]]
 """Calls `apply` with each update, for ever. The first one is full."""
 
 _RESTART_PAUSE = 1.0
-_SCRAPE_TIMEOUT = 5.0
+_SCRAPE_TIMEOUT = 2.0
 _WORKERS = Metric("phasegate_workers", "gauge", "Workers that have the whole configuration.")
 _RESTARTS = Metric("phasegate_worker_restarts", "counter", "Workers that ended and were replaced.")
-_VERSION = Metric("phasegate_configuration_version", "gauge", "The configuration being served.")
 
 
 async def serve(settings: ProxySettings, source: Source) -> None:
@@ -38,33 +42,35 @@ async def serve(settings: ProxySettings, source: Source) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     async with AsyncExitStack() as stack:
         limiter_settings = stack.enter_context(limiter.prepare(settings.redis, settings.workers))
-        log = LogWriter(settings.access_log) if settings.access_log else None
-        if log:
-            stack.callback(log.close)
-        supervisor = Supervisor(settings, limiter_settings, log)
+        supervisor = Supervisor(settings, limiter_settings)
+        stack.callback(supervisor.collector.close)
+        if isinstance(source, Feed):
+            source.reply = supervisor.desk.reply
+        supervisor.desk.problems = getattr(source, "problems", list)
         if settings.admin:
             listener = sockets.bind(settings.admin)
-            await stack.enter_async_context(serve_admin(listener, supervisor))
+            if isinstance(source, Feed):
+                token = issued_token(source.credentials)
+            else:
+                token = stack.enter_context(own_token(listener.getsockname()[1]))
+            await stack.enter_async_context(serve_admin(listener, supervisor, token))
             logger.info("health and metrics on http://%s", sockets.spelled(listener.getsockname()))
         await supervisor.run(source)
 
 
 class Supervisor:
-    def __init__(
-        self,
-        settings: ProxySettings,
-        limiter_settings: limiter.LimiterSettings,
-        log: LogWriter | None,
-    ) -> None:
+    def __init__(self, settings: ProxySettings, limiter_settings: limiter.LimiterSettings) -> None:
         self._settings = settings
         self._limiter_settings = limiter_settings
-        self._log = log
         self._sockets = {
             scheme: sockets.bind_each(address, settings.workers)
             for scheme, address in (("http", settings.http), ("https", settings.https))
             if address
         }
         self._snapshot = Snapshot()
+        self.collector = Collector(settings, self._snapshot)
+        port = next(iter(self._sockets.values()))[0].getsockname()[1]
+        self.desk = Desk(self, self._snapshot, self.collector, port)
         self._workers: dict[int, WorkerProcess] = {}
         self._has_configuration = self._is_draining = False
         self._all_configured = asyncio.Event()
@@ -74,8 +80,13 @@ class Supervisor:
     @property
     def is_ready(self) -> bool:
         return (
-            self._configured_count() == self._settings.workers and not self._stop_requested.is_set()
+            len(self.configured_workers) == self._settings.workers
+            and not self._stop_requested.is_set()
         )
+
+    @property
+    def configured_workers(self) -> list[WorkerProcess]:
+        return [worker for worker in self._workers.values() if worker.is_configured]
 
     async def run(self, source: Source) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -94,19 +105,20 @@ class Supervisor:
                 following.cancel()
                 await asyncio.wait([following])
 
-    async def samples(self) -> list[Sample]:
-        samples = [
-            Sample(_WORKERS, (), self._configured_count()),
+    async def scrape(self) -> AsyncIterator[bytes]:
+        """A worker that is slow to answer is counted as it last reported."""
+        if calls := [worker.call(Scrape()) for worker in self._workers.values()]:
+            await asyncio.wait(calls, timeout=_SCRAPE_TIMEOUT)
+        own = [
+            Sample(_WORKERS, (), len(self.configured_workers)),
             Sample(_RESTARTS, (), self._restarts),
-            Sample(_VERSION, (), self._snapshot.version),
-            Sample(DROPPED_LINES, (), self._log.dropped_lines if self._log else 0),
         ]
-        async with asyncio.timeout(_SCRAPE_TIMEOUT):  # a partial sum would look like a reset
-            parts = await asyncio.gather(*(w.call(Scrape()) for w in self._workers.values()))
-        return samples + [sample for part in parts for sample in part]
+        async for part in self.collector.exposition(own):
+            yield part
 
     async def _apply(self, update: Update) -> None:
         change = self._snapshot.apply(update)
+        self.collector.note(change)
         is_first, self._has_configuration = not self._has_configuration, True
         await asyncio.gather(
             *(self._configure(worker, change) for worker in self._workers.values())
@@ -122,15 +134,18 @@ class Supervisor:
     def _configure(self, worker: WorkerProcess, update: Update) -> Awaitable[object]:
         def note(_: object) -> None:
             worker.is_configured = not worker.has_ended
-            if self._configured_count() == self._settings.workers:
+            if len(self.configured_workers) == self._settings.workers:
                 self._all_configured.set()
 
         answer = worker.call(Configure(update))
         answer.add_done_callback(note)
         return answer
 
-    def _configured_count(self) -> int:
-        return sum(worker.is_configured for worker in self._workers.values())
+    def _receive(self, index: int, message: Message) -> None:
+        if isinstance(message, Finding):
+            self.desk.receive(message)
+        else:
+            self.collector.receive(index, message)
 
     async def _keep_worker(self, index: int) -> None:
         while not self._is_draining:
@@ -146,7 +161,8 @@ class Supervisor:
                 worker.call(Drain())
             elif self._has_configuration:
                 self._configure(worker, self._snapshot.whole())
-            code = await worker.attend(self._log.write if self._log else lambda _: None)
+            code = await worker.attend(partial(self._receive, index))
+            self.collector.retire(index)
             if not self._is_draining:
                 self._restarts += 1
                 logger.error("worker %d ended with code %s; starting another", index, code)

@@ -2,33 +2,47 @@
 
 import asyncio
 import gc
+import logging
 import signal
 import socket
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import uvloop
 
+from phasegate_core.inspection import Inquiry
 from phasegate_proxy.configuration import Configuration
-from phasegate_proxy.control import Channel, Configure, Done, Drain, Samples, Scrape, WindDown
+from phasegate_proxy.control import (
+    Channel,
+    Configure,
+    Counts,
+    Done,
+    Drain,
+    Samples,
+    Scrape,
+    WindDown,
+)
 from phasegate_proxy.destinations import Destinations
 from phasegate_proxy.gateway import Gateway
+from phasegate_proxy.inspection.inspector import Inspector
 from phasegate_proxy.limiter import Limiter, LimiterSettings
-from phasegate_proxy.log_writer import DROPPED_LINES
-from phasegate_proxy.metrics import Metric, Sample
+from phasegate_proxy.log_formats import formatter
+from phasegate_proxy.metrics import Histogram, Metric, Sample
 from phasegate_proxy.outbound import PooledOutbound
 from phasegate_proxy.recorder import Recorder
 from phasegate_proxy.scripts.budget import Watchdog
 from phasegate_proxy.scripts.host import Scripts
 from phasegate_proxy.settings import ProxySettings, log_to_stderr
 from phasegate_proxy.steps.context import Services
+from phasegate_proxy.tracing.gateway import TracingGateway
 from phasegate_proxy.upstream.backends import Backends
 from phasegate_proxy.wire.clients import Clients
 from phasegate_proxy.wire.listeners import Listeners
 
 _TICK = 0.05
-_SAMPLES_PER_TURN = 500
+_TALLIES_PER_TURN = 100
 _KEPT_BLOCK_BYTES = 4 * 2**20
 _CONNECTIONS = Metric("phasegate_connections", "gauge", "Open client connections.")
 _TURNED_AWAY = Metric("phasegate_refused_connections", "counter", "Connections past the limit.")
@@ -36,10 +50,11 @@ _RELAYS = Metric("phasegate_upstream_requests_in_flight", "gauge", "Requests at 
 _UNMIRRORED = Metric("phasegate_dropped_mirror_requests", "counter", "Copies that were not sent.")
 _LAG = Metric(
     "phasegate_event_loop_lag_seconds",
-    "gauge",
-    "The longest delay of a worker's event loop since the last scrape.",
-    merge="max",
+    "histogram",
+    "How late a worker's event loop ran a timer.",
+    buckets=(0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0),
 )
+_CPU = Metric("phasegate_worker_cpu_seconds", "counter", "CPU time of the workers.")
 
 
 def main(
@@ -63,6 +78,7 @@ def main(
         await worker.run(listeners)
 
     uvloop.run(run())
+    logging.shutdown()  # a forked process runs no exit handlers
 
 
 class Worker:
@@ -70,7 +86,11 @@ class Worker:
         self._settings = settings
         self._limiter = limiter
         self._channel = channel
-        self._recorder = Recorder(channel if settings.access_log else None)
+        self._recorder = Recorder(
+            channel,
+            formatter(settings.access_log_format) if settings.access_log else None,
+            traces=bool(settings.otlp_endpoint),
+        )
         self._backends = Backends(Destinations(settings.name_servers))
         self._outbound = PooledOutbound(
             self._backends.destinations,
@@ -81,14 +101,16 @@ class Worker:
         services = Services(limiter, time.time, self._outbound, scripts=self._scripts)
         self._services = services
         self._configuration = Configuration(services, self._backends)
-        self._gateway = Gateway(
+        tracing = partial(TracingGateway, percent=settings.trace_percent)
+        self._gateway = (tracing if settings.otlp_endpoint else Gateway)(
             self._configuration, settings.trusted_proxies, self._recorder.record
         )
         self._scripts.attach(self._gateway)
+        self._inspector = Inspector(channel, self._gateway, limiter, self._recorder)
         self._clients = Clients(self._gateway, settings.limits)
         self._listeners = Listeners(self._clients, settings.proxy_protocol)
         self._stopping = asyncio.Event()
-        self._lag = 0.0
+        self._lag = Histogram(_LAG)
 
     async def run(self, sockets: dict[str, socket.socket]) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._stopping.set)
@@ -124,10 +146,13 @@ class Worker:
                     await self._listeners.listen(listener, scheme)
             elif isinstance(message, Scrape):
                 self._recorder.flush()
-                samples = self._samples()
-                while part := list(islice(samples, _SAMPLES_PER_TURN)):
-                    self._channel.send(Samples(part))
+                self._channel.send(Samples(list(self._samples())))
+                tallies = self._configuration.tallies.take()
+                while part := list(islice(tallies, _TALLIES_PER_TURN)):
+                    self._channel.send(Counts(part))
                     await asyncio.sleep(0)
+            elif isinstance(message, Inquiry):
+                self._inspector.take(message)
             elif isinstance(message, WindDown):
                 self._clients.keeps_alive = False
             elif isinstance(message, Drain):
@@ -139,7 +164,7 @@ class Worker:
         while True:
             due = time.monotonic() + _TICK
             await asyncio.sleep(_TICK)
-            self._lag = max(self._lag, time.monotonic() - due)
+            self._lag.observe(max(time.monotonic() - due, 0))
             self._recorder.flush()
 
     async def _drain(self) -> None:
@@ -153,13 +178,12 @@ class Worker:
         await asyncio.sleep(_TICK)  # their requests still reach the log
 
     def _samples(self) -> Iterator[Sample]:
-        lag, self._lag = self._lag, 0.0
-        yield Sample(_LAG, (), lag)
+        yield self._lag.sample()
+        yield Sample(_CPU, (), time.process_time())
         yield Sample(_CONNECTIONS, (), len(self._clients))
         yield Sample(_TURNED_AWAY, (), self._clients.turned_away)
         yield Sample(_RELAYS, (), len(self._gateway.relays))
         yield Sample(_UNMIRRORED, (), self._gateway.mirrors.dropped)
-        yield Sample(DROPPED_LINES, (), self._recorder.dropped_lines)
+        yield from self._recorder.samples()
         yield from list(self._limiter.samples())
         yield from list(self._scripts.samples())
-        yield from self._configuration.tallies.samples()

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from phasegate_proxy.control import Channel, Done, LogLines, Message, Ping, Samples
+from phasegate_proxy.control import Channel, Done, Message, Ping
 from phasegate_proxy.limiter import LimiterSettings
-from phasegate_proxy.metrics import Sample
 from phasegate_proxy.settings import ProxySettings
 
 PING_SECONDS = 5.0
@@ -33,7 +32,7 @@ class WorkerProcess:
         self.process = process
         self.is_configured = False
         self._channel = channel
-        self._calls: deque[asyncio.Future[list[Sample]]] = deque()
+        self._calls: deque[asyncio.Future[None]] = deque()
         self.has_ended = False
 
     @classmethod
@@ -51,42 +50,38 @@ class WorkerProcess:
             await asyncio.to_thread(process.start)
         return cls(process, await Channel.open(ours))
 
-    def call(self, message: Message) -> asyncio.Future[list[Sample]]:
+    def call(self, message: Message) -> asyncio.Future[None]:
         """Done when the worker has answered, or has gone."""
         answer = asyncio.get_running_loop().create_future()
         if self.has_ended:
-            answer.set_result([])
+            answer.set_result(None)
         else:
             self._calls.append(answer)
             self._channel.send(message)
         return answer
 
-    async def attend(self, write_log: Callable[[bytes], None]) -> int | None:
+    async def attend(self, receive: Callable[[Message], None]) -> int | None:
         """Listen to the worker until it ends, and return its exit code."""
         watchdog = asyncio.create_task(self._kill_if_stuck())
-        samples: list[Sample] = []
         try:
             async for message in self._channel.messages():
-                if isinstance(message, LogLines):
-                    write_log(message.lines)
-                elif isinstance(message, Samples):
-                    samples += message.samples
-                elif isinstance(message, Done):
-                    self._answer(samples)
-                    samples = []
+                if isinstance(message, Done):
+                    self._answer()
+                else:
+                    receive(message)
         finally:
             self.has_ended, self.is_configured = True, False
             watchdog.cancel()
             while self._calls:
-                self._answer([])
+                self._answer()
             await self._channel.close()
             await asyncio.to_thread(self.process.join, 1)
             self.process.kill()
         return self.process.exitcode
 
-    def _answer(self, samples: list[Sample]) -> None:
+    def _answer(self) -> None:
         if not (answer := self._calls.popleft()).cancelled():
-            answer.set_result(samples)
+            answer.set_result(None)
 
     async def _kill_if_stuck(self) -> None:
         while True:

@@ -10,6 +10,7 @@ from phasegate_core.spec.cors import Cors
 from phasegate_core.spec.external_auth import ExternalAuth
 from phasegate_core.spec.fields import Condition, Expression, Name, Phase, Spec, doc
 from phasegate_core.spec.limits import ConcurrencyLimit, RateLimit, Throttle
+from phasegate_core.spec.observing import Sample, Trace
 from phasegate_core.spec.rewrite import EarlyAnswer, PathRewrite
 from phasegate_core.spec.script import AccessScript, Script
 from phasegate_core.spec.steps import (
@@ -83,6 +84,7 @@ class RewriteStep(Step, frozen=True, kw_only=True):
     cors: Cors | None = None
     ip: Ip | None = None
     respond: EarlyAnswer | None = None
+    trace: Trace | None = None
 
 
 class Alternative(Step, frozen=True, kw_only=True):
@@ -143,6 +145,8 @@ class LogStep(Step, frozen=True, kw_only=True):
     fields: Annotated[
         dict[Name, Expression] | None, doc("Adds these values to the access log, under `fields`.")
     ] = None
+    sample: Sample | None = None
+    silence: Annotated[bool | None, doc("True logs no line for the request; false does.")] = None
 
 
 STEP_TYPES: dict[Phase, type[Step]] = {

@@ -6,10 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from phasegate_core import explanation
 from phasegate_core.snapshot import Update
 from phasegate_operator.files.manifests import read_manifests
 from phasegate_operator.files.scanning import STDIN, Stamp, read_file
 from phasegate_operator.files.syntax import ManifestError
+from phasegate_operator.problems import listed
 from phasegate_operator.render import Manifest, ObjectKey, Problem, Renderer, Settings
 
 
@@ -41,6 +43,9 @@ class Library:
         self.bytes_read = 0
         self.stamps: Mapping[Path, Stamp] = {}
         self.objects: dict[ObjectKey, Manifest] = {}
+
+    def problems(self) -> list[explanation.Problem]:
+        return listed(self._problems)
 
     def load(self, stamps: Mapping[Path, Stamp]) -> Loaded:
         """Read the files that changed. One that cannot be read keeps its last good contents."""

@@ -45,6 +45,7 @@ class FileSource:
     ) -> None:
         self._paths = paths
         self._library = Library(settings)
+        self.problems = self._library.problems
         self._report = report
         self._version = 0
 

@@ -4,6 +4,6 @@ The copy has the real router, steps and relay, and stand-ins for all that lies o
 ordinary requests pay nothing for it, and it cannot drift from what they do.
 """
 
-from phasegate_proxy.explain.rehearsal import explain
+from phasegate_proxy.explain.rehearsal import Live, explain
 
-__all__ = ["explain"]
+__all__ = ["Live", "explain"]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from statistics import mode
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from phasegate_core.explanation import Explain, Explanation, Headers, StepReport, UpstreamRequest
@@ -22,23 +23,33 @@ from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.redaction import scrubber
 from phasegate_proxy.request import Request
-from phasegate_proxy.upstream.backends import Backend, Endpoint
+from phasegate_proxy.upstream.backends import Backend, Backends, Endpoint
 from phasegate_proxy.upstream.interfaces import Sink
 from phasegate_proxy.upstream.relay import Relay
 from phasegate_proxy.wire.heads import MalformedError, read_request
 
 _MOST_BODY_BYTES = 500
 _DRAWS = 101
+_LIMITS = ("rateLimit", "throttle", "concurrencyLimit")
 _hosts = fields.finder(b"host")
 
 
-async def explain(
-    question: Explain, snapshot: Snapshot, trusted_proxies: Sequence[Network] = ()
-) -> Explanation:
+class Live(Struct, frozen=True):
+    """What a running worker knows beyond its configuration."""
+
+    limiter: limiter.Limiter
+    """One that charges nothing."""
+    backends: Backends | None = None
+    trusted_proxies: Sequence[Network] = ()
+
+
+async def explain(question: Explain, snapshot: Snapshot, live: Live | None = None) -> Explanation:
+    if live:
+        return replace(await _Rehearsal(question, snapshot, live).run(), version=snapshot.version)
     with limiter.prepare(None, 1) as settings:
         scratch = limiter.Limiter(settings, 0)
         try:
-            return await _Rehearsal(question, snapshot, trusted_proxies, scratch).run()
+            return await _Rehearsal(question, snapshot, Live(scratch)).run()
         finally:
             await scratch.close()
 
@@ -68,14 +79,8 @@ class _Gateway(Gateway):
 
 
 class _Rehearsal:
-    def __init__(
-        self,
-        question: Explain,
-        snapshot: Snapshot,
-        trusted_proxies: Sequence[Network],
-        scratch: limiter.Limiter,
-    ) -> None:
-        self._question, self._snapshot = question, snapshot
+    def __init__(self, question: Explain, snapshot: Snapshot, live: Live) -> None:
+        self._question, self._snapshot, self._live = question, snapshot, live
         name, readings = "", []
         with suppress(ValueError, IndexError):  # the gateway will say what is wrong
             name, _ = read_host(_hosts(question.headers)[0].rstrip(), question.scheme)
@@ -92,11 +97,13 @@ class _Rehearsal:
         self._witness = Witness(question, self._show)
         self._backends = stand_ins.SilentBackends(snapshot.backends, question.backend_status)
         configuration = Configuration(
-            stand_ins.services(scratch), self._backends, self._witness.compile
+            stand_ins.services(live.limiter), self._backends, self._witness.compile
         )
         configuration.apply(Update(hosts=dict(self._rules.hosts), policies=policies))
         self._finished = asyncio.Event()
-        self._gateway = _Gateway(configuration, trusted_proxies, lambda _: self._finished.set())
+        self._gateway = _Gateway(
+            configuration, live.trusted_proxies, lambda _: self._finished.set()
+        )
         self._client = stand_ins.Client()
 
     async def run(self) -> Explanation:
@@ -188,9 +195,13 @@ class _Rehearsal:
         if not (relay and (sent := self._backends.sent.get(relay))):
             return None
         addresses = self._snapshot.backends[relay.backend.key].endpoints
+        endpoints = [Endpoint(*address) for address in addresses]
+        # Those in use now: names are resolved, and failing ones are left out.
+        if self._live.backends:
+            endpoints = self._live.backends.get(relay.backend.key).members.endpoints or endpoints
         return UpstreamRequest(
             service=relay.backend.key,
-            endpoints=[Endpoint(*address).label for address in addresses],
+            endpoints=[endpoint.label for endpoint in endpoints],
             method=sent.method.decode(),
             target=self._show(sent.target),
             headers=self._pairs(sent.headers),
@@ -207,6 +218,11 @@ class _Rehearsal:
         for share in relay.plan.split if relay else ():
             if 0 < share.percent < 100 and (not share.when or share.when(request)):
                 yield f"By chance, {share.percent:g}% of such requests go to {share.backend}."
+        if any(step.kind in _LIMITS and step.verdict in ("passed", "refused") for step in steps):
+            source = (
+                "were read from their counters" if self._live.backends else "are taken as unused"
+            )
+            yield f"Limits {source}. Nothing was charged."
         if any(step.verdict == "notEvaluated" for step in steps):
             yield "Steps that were not evaluated are taken to pass."
         if request.route and request.route.host.client_authority:

@@ -47,6 +47,7 @@ class Witness:
             **_values("vars", request.vars),
             "status": b"%d" % request.status,
             **_headers("response header", response_headers),
+            "logged": b"yes" if request.is_logged else b"no",
             **_values("fields", request.log_fields or {}),
         }
         return {subject: self.show(value) for subject, value in state.items() if value}

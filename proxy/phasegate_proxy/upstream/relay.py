@@ -47,6 +47,7 @@ class Relay(Struct, eq=False):
 
     def start(self) -> None:
         plan, backend, now = self.plan, self.backend, monotonic()
+        self.request.relayed = now
         if self.request.body and self._is_too_large(self.request.body):
             return
         if plan.breaker:
@@ -152,7 +153,7 @@ class Relay(Struct, eq=False):
         if status >= 400 and status in plan.retries.statuses and self._may_repeat(Loss.BROKEN):
             if ended:
                 self.upstream = None  # it is back in its pool
-            self._retry(endpoint)
+            self._retry(endpoint, f"answered {status}")
             return
         if self.breaker:
             self.breaker.record(status < 500, monotonic())
@@ -183,6 +184,7 @@ class Relay(Struct, eq=False):
             if self._can_resend(loss):
                 self.reconnects += 1
                 self._drop_attempt()
+                self.request.retried += (f"{endpoint.label}: {cause}",)
                 self._attempt(endpoint, reuse=False)
                 return
         elif not self.has_answered:
@@ -191,7 +193,7 @@ class Relay(Struct, eq=False):
             other not in (*self.tried, endpoint) for other in self.backend.members.endpoints
         )
         if others and self._may_repeat(loss):
-            self._retry(endpoint)
+            self._retry(endpoint, cause)
         else:
             self._give_up(status, cause)
 
@@ -265,8 +267,9 @@ class Relay(Struct, eq=False):
         is_in_time = monotonic() < self.request.started + plan.retry_window
         return len(self.tried) + 1 < plan.retries.attempts and is_in_time and self._can_resend(loss)
 
-    def _retry(self, failed: Endpoint) -> None:
+    def _retry(self, failed: Endpoint, cause: str) -> None:
         self._drop_attempt()
+        self.request.retried += (f"{failed.label}: {cause}",)
         self.tried += (failed,)
         members = self.backend.members.endpoints
         self._attempt(

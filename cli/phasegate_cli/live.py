@@ -1,0 +1,122 @@
+"""Finds a running gateway, and puts questions to it."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from phasegate_cli.options import address, parsed
+from phasegate_core import inspection
+from phasegate_core.inspection import Question, Report, Survey
+
+_USUAL_PORT = 9090
+
+
+class LiveError(Exception):
+    """Why there is no answer, in words for the user."""
+
+
+class Link(NamedTuple):
+    name: str
+    token: bytes
+    connect: Callable[[], HTTPConnection]
+    advice: str = ""
+
+    def ask(self, question: Question) -> Report:
+        try:
+            with closing(self.connect()) as connection:
+                connection.sock.settimeout(inspection.duration(question) + 3 * inspection.PATIENCE)
+                headers = {inspection.TOKEN_HEADER: self.token}
+                connection.request("POST", inspection.PATH, msgspec.json.encode(question), headers)
+                response = connection.getresponse()
+                body = response.read()
+        except (OSError, HTTPException) as error:
+            raise LiveError(f"{self.name} does not answer ({error}){self.advice}") from None
+        if response.status != 200:
+            cause = body[:200].decode(errors="replace").partition("\n")[0]
+            raise LiveError(f"{self.name} answered {response.status}: {cause!r}")
+        try:
+            return msgspec.json.decode(body, type=Report)
+        except msgspec.DecodeError as error:
+            raise LiveError(
+                f"{self.name} is of another release, or not Phasegate: {error}"
+            ) from None
+
+
+def dial(host: str, port: int) -> Callable[[], HTTPConnection]:
+    def connect() -> HTTPConnection:
+        connection = HTTPConnection(host or "127.0.0.1", port, timeout=inspection.PATIENCE)
+        connection.connect()
+        return connection
+
+    return connect
+
+
+class Target(NamedTuple):
+    """What the options say of where to look."""
+
+    admin: str | None = None
+    namespace: str | None = None
+    context: str | None = None
+    release: str | None = None
+    pod: str | None = None
+
+    def link(self) -> Link:
+        if self.admin:
+            return _local(*parsed("admin", address, self.admin))
+        if not any(self) and not Path(sys.argv[0]).name.startswith("kubectl"):
+            has_cluster = _has_cluster()
+            folder = _token_file(0).parent
+            ports = [path.name.removeprefix("admin-") for path in folder.glob("admin-*")]
+            wanted = [_USUAL_PORT] if has_cluster else map(int, filter(str.isdecimal, ports))
+            running = list(filter(None, map(_running, sorted(wanted))))
+            if len(running) == 1:
+                return running[0]
+            if running:
+                names = ", ".join(link.name for link in running)
+                raise LiveError(f"there are several gateways ({names}); choose one with --admin")
+            if not has_cluster:
+                raise LiveError("there is no kubeconfig, and no `phasegate run` on this machine")
+        from phasegate_cli.live_cluster import cluster_link
+
+        return cluster_link(self)
+
+
+def _has_cluster() -> bool:
+    variables = ("KUBECONFIG", "KUBERNETES_SERVICE_HOST")
+    return any(map(os.environ.get, variables)) or os.path.exists(
+        os.path.expanduser("~/.kube/config")
+    )
+
+
+def _token_file(port: int) -> Path:
+    return Path(os.path.expanduser(inspection.local_token_file(os.environ, port)))
+
+
+def _local(host: str, port: int) -> Link:
+    name = f"the proxy at {host}:{port}"
+    token = os.environ.get("PHASEGATE_ADMIN_TOKEN", "").strip()
+    if not token and host in ("", "localhost", "127.0.0.1", "::1"):
+        with suppress(OSError):
+            token = _token_file(port).read_text()
+    if not (token.isascii() and token.isprintable() and token):
+        raise LiveError(
+            f"there is no token for {name}: it is not a `phasegate run` of this user, "
+            "and PHASEGATE_ADMIN_TOKEN does not hold one"
+        )
+    return Link(name, token.encode(), dial(host, port))
+
+
+def _running(port: int) -> Link | None:
+    """A proxy that was killed leaves its token behind."""
+    with suppress(LiveError):
+        if _token_file(port).exists():
+            link = _local("127.0.0.1", port)
+            link.ask(Survey())
+            return link
+    return None

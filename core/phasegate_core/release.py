@@ -1,0 +1,7 @@
+from functools import cache
+from importlib.metadata import version
+
+
+@cache
+def release() -> str:
+    return version("phasegate")

@@ -1,0 +1,1 @@
+"""OpenTelemetry traces: one server span for each request. None of it runs while they are off."""
