@@ -44,6 +44,9 @@ def migrate(
     ingress_class: Annotated[
         str | None, typer.Option(help="Only this class. By default, all of ingress-nginx's.")
     ] = None,
+    nginx_compat: Annotated[
+        bool, typer.Option(help="Whether Phasegate will run in compatibility mode.")
+    ] = True,
     nginx_configmap: NginxConfigMap = None,
     nginx_limit_scope: NginxLimitScope = Scope.POD,
     namespace: Namespace = "phasegate",
@@ -54,7 +57,7 @@ def migrate(
     from phasegate_operator.migration import assessment, emission
     from phasegate_operator.render import Settings
 
-    nginx = nginx_settings(True, nginx_configmap, nginx_limit_scope)
+    nginx = nginx_settings(nginx_compat, nginx_configmap, nginx_limit_scope)
     settings = Settings(namespace=namespace, nginx=nginx)
     if files:
         estate, is_complete = _from_files(files, settings, ingress_class), False

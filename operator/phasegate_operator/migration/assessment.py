@@ -74,8 +74,13 @@ def _translation_notes(estate: Estate, routes: RouteSet, class_name: str) -> Ite
     for finding in estate.translate(routes).findings:
         if finding.verdict == "differs":  # the rest are among the renderer's problems
             yield Note("differs", field_of(finding.name), finding.message)
-    if class_name not in (NGINX_CLASS, DEFAULT_CLASS):
+    if class_name != DEFAULT_CLASS and not (
+        class_name == NGINX_CLASS and estate.settings.nginx.compat
+    ):
         message = f"is served only by a release whose ingress class is {class_name}"
+        yield Note("differs", "spec.ingressClassName", message)
+    elif routes.class_name is None and not estate.default_class:
+        message = "is not set, and no IngressClass is the default; mark one so, or name a class"
         yield Note("differs", "spec.ingressClassName", message)
 
 
@@ -110,7 +115,9 @@ def _controller(estate: Estate, is_complete: bool) -> Iterator[Judged]:
         message = f"{key} was not found, so defaults are assumed; name it with --nginx-configmap"
         problems = [Problem("warning", "RefNotFound", "", message)]
     notes = []
-    if key != Settings().nginx.config_map:
+    if not estate.settings.nginx.compat:
+        notes.append(Note("differs", "", "is read only in compatibility mode"))
+    elif key != Settings().nginx.config_map:
         notes.append(Note("differs", "", f"is read only with --nginx-configmap {key.id}"))
     yield _judge(key, notes, problems, is_complete)
     for key in sorted(key for key in estate.objects if key.kind == "ConfigMap"):

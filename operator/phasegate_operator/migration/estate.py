@@ -31,7 +31,7 @@ class Estate:
     def __init__(self, objects: Objects, settings: Settings, only_class: str | None = None) -> None:
         self.objects = objects
         config_map = _find_config_map(objects, settings.nginx.config_map)
-        nginx = replace(settings.nginx, compat=True, config_map=config_map)
+        nginx = replace(settings.nginx, config_map=config_map)
         self.settings = replace(settings, ingress_class=None, nginx=nginx)
         self._data = {
             key: read_data(key.kind, manifest, [])
@@ -39,14 +39,16 @@ class Estate:
             if key.kind in ("Secret", "ConfigMap")
         }
         self.controller = Controller(self.settings, {})
-        self.controller.read(self._data)
+        if nginx.compat:
+            self.controller.read(self._data)
+        self.default_class = self._default_class()
         self.classes: dict[str, dict[ObjectKey, RouteSet]] = {}
         """The Ingresses of each class. Classes may have different controllers, so never clash."""
         self.skipped: dict[ObjectKey, str] = {}
         """The other Ingresses, with their class."""
         for key in sorted(key for key in objects if key.kind == "Ingress"):
             routes = read_ingress(key, objects[key])
-            name = routes.class_name or self._default_class()
+            name = routes.class_name or self.default_class or NGINX_CLASS
             if name == only_class or (only_class is None and self._is_nginx(name, routes)):
                 self.classes.setdefault(name, {})[key] = routes
             else:
@@ -63,10 +65,10 @@ class Estate:
         problems = {key: status.problems for key, status in rendered.statuses.items() if status}
         return Outcome(rendered.update, problems, set(rendered.wanted))
 
-    def _default_class(self) -> str:
+    def _default_class(self) -> str | None:
         classes = (key for key in sorted(self.objects) if key.kind == "IngressClass")
         defaults = (key.name for key in classes if read_class(self.objects[key], []).default)
-        return next(defaults, NGINX_CLASS)
+        return next(defaults, None)
 
     def _is_nginx(self, name: str, routes: RouteSet) -> bool:
         if known := self.objects.get(ObjectKey("IngressClass", "", name)):
