@@ -1,0 +1,60 @@
+"""snippets.yaml says what becomes of each request. Phasegate and real nginx must both agree."""
+
+import socket
+
+import pytest
+
+from e2e.harness import manifests
+from e2e.harness.backends import Echo
+from e2e.harness.gateway import Gateway
+from e2e.harness.processes import Process, free_port
+from e2e.harness.wire import Wire
+from e2e.migration.snippet_cases import CASES, answer, ingress, observe, server_block
+
+NGINX = """
+load_module /usr/lib/nginx/modules/ngx_http_headers_more_filter_module.so;
+daemon off; master_process off; pid nginx.pid; error_log error.log;
+events {}
+http {
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .;
+  scgi_temp_path .; access_log off; root .; server_names_hash_bucket_size 128;
+  types { text/plain txt; } default_type text/html; absolute_redirect off; proxy_http_version 1.1;
+  set_real_ip_from 127.0.0.1; real_ip_header X-Forwarded-For;
+  SERVERS
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def application():
+    with Echo(answer=answer) as backend:
+        yield backend
+
+
+@pytest.fixture(scope="module")
+def phasegate(application, tmp_path_factory):
+    objects = [manifests.service("web", application), *(ingress(n, application) for n in CASES)]
+    folder, arguments = tmp_path_factory.mktemp("gateway"), ["--trusted-proxy", "127.0.0.1/32"]
+    with Gateway(folder, objects, arguments=arguments) as gateway:
+        yield gateway.wait_ready().connect
+
+
+@pytest.fixture(scope="module")
+def nginx(application, tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("nginx"), free_port()
+    servers = "".join(server_block(name, port, application) for name in CASES)
+    (folder / "nginx.conf").write_text(NGINX.replace("SERVERS", servers))
+    command = ["/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "error.log"]
+    with Process(command, folder / "output") as process:
+        process.wait_for_port(port)
+        yield lambda: Wire(socket.create_connection(("127.0.0.1", port)))
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("server", ["phasegate", pytest.param("nginx", marks=pytest.mark.debian)])
+def test_a_snippet_has_its_effect(request, server, name):
+    connect, observed = request.getfixturevalue(server), {}
+    for asked in CASES[name]["requests"]:
+        with connect() as wire:
+            observed[asked] = observe(wire, name, asked)
+    assert observed == CASES[name]["requests"]
