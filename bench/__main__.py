@@ -62,7 +62,8 @@ def main() -> None:
     failed = False
     for name in arguments.workloads:
         workload = WORKLOADS[name]
-        results = measure(workload, peers, arguments.rounds, arguments.seconds, arguments.rate)
+        able = [p for p in peers if p.name in ("phasegate", "nginx") or not workload.is_nginx_only]
+        results = measure(workload, able, arguments.rounds, arguments.seconds, arguments.rate)
         print(report(workload, results), flush=True)
         failed |= any(result.failure for result in results)
     sys.exit(failed)

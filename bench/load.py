@@ -4,6 +4,8 @@ import re
 import socket
 import statistics
 import subprocess
+import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,16 +43,25 @@ class Load:
 
     def probe(self, token: str) -> Message:
         """One request of the workload, over HTTP/1.1."""
+        with self._connect() as wire:
+            return self._request(wire, token)
+
+    def _connect(self) -> Wire:
         workload = self._workload
         sock = socket.create_connection(("127.0.0.1", self._port))
         if workload.tls:
             sock = trusting_context().wrap_socket(sock, server_hostname=HOST)
-        with Wire(sock) as wire:
-            body = b"x" * workload.body_size or None
-            headers = workload.headers(token)
-            return wire.request(TARGET, HOST, method=workload.method, headers=headers, body=body)
+        return Wire(sock)
+
+    def _request(self, wire: Wire, token: str) -> Message:
+        workload = self._workload
+        body = b"x" * workload.body_size or None
+        headers = workload.headers(token)
+        return wire.request(TARGET, HOST, method=workload.method, headers=headers, body=body)
 
     def send(self, seconds: int) -> Tally:
+        if self._workload.websocket:
+            return self._send_messages(seconds)
         return self._send_http2(seconds) if self._workload.http2 else self._send_http1(seconds)
 
     def send_checked(self, seconds: int) -> int:
@@ -104,8 +115,24 @@ class Load:
         }
         return Tally(counts["succeeded"], counts["data"], counts["failed"] + counts["3xx"])
 
+    def _send_messages(self, seconds: int) -> Tally:
+        message = b"x" * self._workload.reply_size
+        with ExitStack() as stack:
+            wires = [stack.enter_context(self._connect()) for _ in range(CONNECTIONS)]
+            wrong = sum(self._request(wire, self.token).status != 101 for wire in wires)
+            sent, end = 0, time.monotonic() + seconds
+            while time.monotonic() < end:
+                for wire in wires:
+                    wire.send(message)
+                wrong += sum(wire.read(len(message)) != message for wire in wires)
+                sent += CONNECTIONS
+        return Tally(sent, sent * len(message), wrong)
+
     def _h2load(self, seconds: int, *options: str) -> str:
         headers = {":authority": HOST, **self._workload.headers(self.token)}
+        if size := self._workload.body_size:
+            (body := self._folder / "body").write_bytes(b"x" * size)
+            options += (f"--data={body}",)
         return _run(
             installed("h2load"),
             f"--duration={seconds}",

@@ -45,8 +45,11 @@ class Workload:
     users: int = 1
     hosts: int = 1
     paths: int = 1
+    regex: bool = False
     tls: bool = False
     http2: bool = False
+    grpc: bool = False
+    websocket: bool = False
     keep_alive: bool = True
     browser: bool = False
     varied: bool = False
@@ -58,7 +61,12 @@ class Workload:
 
     @property
     def status(self) -> int:
-        return 429 if self.refused else 200
+        return 429 if self.refused else 101 if self.websocket else 200
+
+    @property
+    def is_nginx_only(self) -> bool:
+        """The other peers have no set-up for it."""
+        return self.regex or self.grpc or self.websocket
 
     @property
     def limit(self) -> tuple[int, int]:
@@ -74,6 +82,10 @@ class Workload:
         return ["/v1", *(f"/service{number}" for number in range(1, self.paths))]
 
     @property
+    def patterns(self) -> list[str]:
+        return [rf"{prefix}/items/(\d+)$" for prefix in self.prefixes]
+
+    @property
     def method(self) -> str:
         return "POST" if self.body_size else "GET"
 
@@ -82,6 +94,10 @@ class Workload:
         headers["Authorization"] = f"Bearer {token}"
         if not self.keep_alive:
             headers["Connection"] = "close"
+        if self.grpc:
+            headers |= {"Content-Type": "application/grpc", "TE": "trailers"}
+        if self.websocket:
+            headers |= {"Connection": "Upgrade", "Upgrade": "websocket"}
         return headers
 
     def requests(self) -> Iterator[bytes]:
@@ -120,6 +136,16 @@ WORKLOADS = {
         Workload("http2", "plain, over HTTP/2 and TLS 1.3", tls=True, http2=True, latency=True),
         Workload("hosts", "plain, spread over 10,000 Ingresses", hosts=10_000),
         Workload("paths", "plain, spread over 1,000 paths of one host", paths=1000),
+        Workload("regex", "plain, spread over 100 regex paths of one host", paths=100, regex=True),
+        Workload(
+            "grpc",
+            "unary calls of 1 KiB each way, over TLS",
+            tls=True,
+            http2=True,
+            grpc=True,
+            body_size=1024,
+        ),
+        Workload("websocket", "messages of 1 KiB, each echoed", websocket=True),
         Workload("connections", "plain, a new connection for each request", keep_alive=False),
         Workload(
             "handshakes", "https, a new connection for each request", tls=True, keep_alive=False

@@ -10,6 +10,25 @@ _LUA_MODULES = """
 load_module /usr/lib/nginx/modules/ndk_http_module.so;
 load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;
 """
+_FORWARDED = {
+    "Host": "$http_host",
+    "X-Forwarded-For": "$remote_addr",
+    "X-Forwarded-Host": "$http_host",
+    "X-Forwarded-Port": "$server_port",
+    "X-Forwarded-Proto": "$scheme",
+    "X-Real-IP": "$remote_addr",
+    "X-Request-ID": "$request_id",
+}
+_ECHO_TUNNEL = """
+    lua_socket_log_errors off;
+    content_by_lua_block {
+        ngx.status, ngx.header.upgrade = 101, "websocket"
+        ngx.send_headers()
+        ngx.flush(true)
+        local tunnel = ngx.req.socket(true)
+        repeat local data = tunnel:receiveany(65536) until not (data and tunnel:send(data))
+    }
+"""
 _TEMPORARY_FILES = ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
 
 
@@ -54,7 +73,17 @@ def start(rig: Rig, folder: Path, port: int) -> Process:
         """
         content = 'access_by_lua_block { require("gateway").access() } '
         content += "proxy_pass http://backend/v2/;"
-    locations = "\n".join(f"location {prefix}/ {{ {content} }}" for prefix in workload.prefixes)
+    headers = _FORWARDED | {"Connection": '""'}
+    if workload.websocket:
+        headers |= {"Connection": "upgrade", "Upgrade": "$http_upgrade"}
+    if workload.grpc:
+        content = "grpc_pass grpc://backend;"
+    module = "grpc" if workload.grpc else "proxy"
+    settings += "".join(f"{module}_set_header {name} {value};" for name, value in headers.items())
+    paths = [f"{prefix}/" for prefix in workload.prefixes]
+    if workload.regex:
+        paths = [f"~* ^{pattern}" for pattern in workload.patterns]
+    locations = "\n".join(f"location {path} {{ {content} }}" for path in paths)
     servers = "\n".join(
         f"server {{ listen {listen}; server_name {host}; {locations} }}"
         for host in workload.host_names
@@ -76,14 +105,6 @@ def start(rig: Rig, folder: Path, port: int) -> Process:
         client_body_buffer_size 256k;
         proxy_buffers 8 64k;
         proxy_max_temp_file_size 0;
-        proxy_set_header Connection "";
-        proxy_set_header Host $http_host;
-        proxy_set_header X-Forwarded-For $remote_addr;
-        proxy_set_header X-Forwarded-Host $http_host;
-        proxy_set_header X-Forwarded-Port $server_port;
-        proxy_set_header X-Forwarded-Proto $scheme;
-        proxy_set_header X-Real-IP $remote_addr;
-        proxy_set_header X-Request-ID $request_id;
         {settings}
         {servers}
         """,
@@ -94,8 +115,11 @@ def start(rig: Rig, folder: Path, port: int) -> Process:
 def start_backend(rig: Rig, folder: Path) -> Process:
     """Answers 200 only if the proxy has done its work, so that every response checks it."""
     workload = rig.workload
-    if workload.body_size:
+    if workload.websocket:
+        content = _ECHO_TUNNEL
+    elif workload.body_size:
         content = f"""
+            {"default_type application/grpc; add_trailer grpc-status 0;" * workload.grpc}
             client_body_buffer_size 2m;
             client_body_in_single_buffer on;
             content_by_lua_block {{
@@ -114,7 +138,7 @@ def start_backend(rig: Rig, folder: Path) -> Process:
         f"""
         access_log off;
         server {{
-            listen 127.0.0.1:{rig.backend_port} backlog=1024;
+            listen 127.0.0.1:{rig.backend_port} {"http2" * workload.grpc} backlog=1024;
             if ($http_x_forwarded_for != 127.0.0.1) {{ return 400; }}
             {"add_header ETag $request_id;" if workload.varied else ""}
             if ($args != x=1) {{ return 400; }}
@@ -122,5 +146,5 @@ def start_backend(rig: Rig, folder: Path) -> Process:
             {"location / { return 404; }" if workload.gateway else ""}
         }}
         """,
-        lua=workload.body_size > 0,
+        lua=workload.websocket or workload.body_size > 0,
     )

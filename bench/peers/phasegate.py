@@ -9,13 +9,20 @@ from bench.workloads import HOST
 from e2e.harness import manifests
 from e2e.harness.processes import PHASEGATE, Process, free_port
 
+_AS_REGEX = {
+    "path_type": "ImplementationSpecific",
+    "annotations": {"nginx.ingress.kubernetes.io/use-regex": "true"},
+}
+
 
 def _manifests(rig: Rig) -> manifests.Manifests:
     workload = rig.workload
-    yield manifests.service("web", SimpleNamespace(host="127.0.0.1", port=rig.backend_port))
-    paths = dict.fromkeys(workload.prefixes, "web")
+    backend = SimpleNamespace(host="127.0.0.1", port=rig.backend_port)
+    yield manifests.service("web", backend, app_protocol="grpc" if workload.grpc else None)
+    paths = dict.fromkeys(workload.patterns if workload.regex else workload.prefixes, "web")
+    options = _AS_REGEX if workload.regex else {"tls": "tls" if workload.tls else None}
     for host in workload.host_names:
-        yield manifests.ingress(host, host, paths, tls="tls" if workload.tls else None)
+        yield manifests.ingress(host, host, paths, **options)
     if workload.tls:
         yield manifests.tls_secret("tls", rig.certificate)
     if workload.gateway:
