@@ -79,7 +79,8 @@ class Namespace:
 
     def describe(self):
         """What someone who is looking into a failure wants to see."""
-        parts = [self.kubectl("get", "pods,events", "--output=wide", check=False).stdout]
+        overviews = [("pods", "--output=wide"), ("events", "--field-selector=type=Warning")]
+        parts = [self.kubectl("get", *each, check=False).stdout for each in overviews]
         for pod in self.kubectl("get", "pods", "--output=name", check=False).stdout.split():
             lines = self.kubectl("logs", pod, check=False).stdout.splitlines()
             # The access log would drown everything else.

@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from e2e.harness.processes import PHASEGATE
 from e2e.harness.tools import tool
 from e2e.pods.harness.cluster import names
 from e2e.pods.harness.commands import until
@@ -16,7 +17,7 @@ REDIS = "app.kubernetes.io/component=redis"
 
 # The only departures from the defaults: there is no cloud load balancer to wait for, and on a busy
 # machine a Redis that is waiting for a CPU must not count as failed.
-_VALUES = "--set=proxy.drainDelaySeconds=3,redis.timeout=2s"
+_VALUES = "--set=proxy.drainDelaySeconds=3,redis.timeout=500ms"
 # In the range of cluster addresses, so that it never leaves the node.
 LOAD_BALANCER_IP = "10.96.0.80"
 
@@ -43,6 +44,11 @@ class Release:
     def uninstall(self):
         self.helm("uninstall", "phasegate", "--ignore-not-found")
         self.installed = False
+
+    def phasegate(self, *arguments):
+        """The command, as an administrator runs it."""
+        namespace = f"--namespace={self.namespace.name}"
+        return self.namespace.cluster.client(*PHASEGATE, *arguments, namespace).stdout
 
     def redis(self, pod, *command):
         return self.namespace.exec(pod, "redis-cli", *command).strip()

@@ -35,9 +35,9 @@ class Traffic:
         self._tenant = tenant
         self._release = release
 
-    def send(self, targets, host, path="/", headers=None):
-        """One request to each of the addresses, in order."""
-        request = {"host": host, "path": path, "headers": headers or {}}
+    def send(self, targets, host, path="/", headers=None, authority=None):
+        """One request to each of the addresses, in order. With an `authority`, over TLS."""
+        request = {"host": host, "path": path, "headers": headers or {}, "authority": authority}
         requests = json.dumps([request | {"address": target} for target in targets])
         replies = self._tenant.exec("client", "python", "/scripts/fetch.py", stdin=requests)
         return json.loads(replies)

@@ -2,12 +2,17 @@
 
 import http.client
 import json
+import ssl
 import sys
 
 
-def fetch(address, host, path, headers):
+def fetch(address, host, path, headers, authority):
     connection = http.client.HTTPConnection(address, timeout=10)
     try:
+        if authority:
+            connection.connect()
+            context = ssl.create_default_context(cadata=authority)
+            connection.sock = context.wrap_socket(connection.sock, server_hostname=host)
         connection.request("GET", path, headers={"host": host} | headers)
         response = connection.getresponse()
         return {"status": response.status, "body": response.read().decode()}
