@@ -21,6 +21,9 @@ def answer(wire, request):
         wire.respond(200 if user else 401, *granted)
         return
     seen = json.dumps([request.target, *_shown(request, "authorization")])
+    if request.target == "/moved":
+        wire.respond(302, "Location: http://app.internal/new", f"X-Seen: {seen}")
+        return
     status = 404 if request.target.startswith("/missing") else 200
     media_type = "Content-Type: application/json"
     own = ("X-Powered-By: app", "X-Debug: 1") if "header" in request.header("host") else ()

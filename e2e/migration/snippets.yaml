@@ -226,3 +226,10 @@ office-or-password:
     '/ | From: 10.0.0.1': 200 > /
     '/ | From: 11.0.0.1': '401'
     '/ | From: 11.0.0.1 | Cookie: session=ada': 200 > /
+rewritten-location-header:
+  configuration-snippet: |
+    proxy_redirect http://app.internal/ https://public.example.com/;
+    proxy_cache off;
+    access_log off;
+  requests:
+    /moved: '302 > /moved < location: https://public.example.com/new'

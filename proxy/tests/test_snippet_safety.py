@@ -109,6 +109,11 @@ def test_a_value_cannot_break_out_of_a_header(start):
     assert (response.status, response.header("x-evil")) == (302, None)
 
 
+def test_a_value_written_over_several_lines_becomes_one(start):
+    proxy = start(WEB, ingress("more_set_headers \"X-Policy: default-src 'self';\n  img-src *\";"))
+    assert proxy.fetch().header("x-policy") == "default-src 'self'; img-src *"
+
+
 def test_a_server_snippet_covers_every_ingress_of_its_host_once(start):
     text = "add_header X-Host 1; location /b/private { return 403; }"
     first = ingress(text, kind="server-snippet", name="a", paths={"/a": "web"})

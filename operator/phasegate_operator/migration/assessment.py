@@ -103,9 +103,14 @@ def _judge(
         name=key.name,
         ingress_class=class_name,
         verdict=max((note.verdict for note in notes), key=VERDICTS.index, default="works"),
-        findings=sorted(dict.fromkeys(notes), key=lambda n: (n.verdict, not n.field, n.field)),
+        findings=sorted(dict.fromkeys(notes), key=_reading_order),
         unchecked=list(dict.fromkeys(each.message for each in absent)),
     )
+
+
+def _reading_order(note: Note) -> tuple[str, bool, str, int]:
+    line = re.match(r"line (\d+)", note.message)
+    return note.verdict, not note.field, note.field, int(line[1]) if line else 0
 
 
 def _controller(estate: Estate, is_complete: bool) -> Iterator[Judged]:

@@ -144,6 +144,7 @@ def _emit(snippet: Snippet, slot: Slot, scope: Scope) -> None:
         (slot, snippet.rewrite),
         ("access.snippet", snippet.upstream),
         ("response.snippet", snippet.response),
+        ("log.all", snippet.log),
     )
     for where, steps in placed:
         for step in headers.merged(steps):

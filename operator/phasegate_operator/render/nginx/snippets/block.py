@@ -50,6 +50,7 @@ class Snippet:
         self.upstream: list[Step] = []
         """Changes to the request once it has been admitted."""
         self.response: list[Step] = []
+        self.log: list[Step] = []
         self.not_stopped: str | None = None
         """Holds until a `break` ends the rewrite directives. None while there has been none."""
         self.reroutes = False

@@ -42,8 +42,16 @@ _HARMLESS = re.compile(
     r"(gzip|brotli|keepalive)(_\w+)?|(proxy|grpc)_(connect|read|send)_timeout|(access|error)_log"
     r"|(send|client_body|client_header)_timeout|proxy_(request_)?buffering|rewrite_log|charset"
     r"|(underscores_in|ignore_invalid)_headers|client_max_body_size|(absolute|port_in)_redirect"
+    r"|limit_(req|conn)_(status|log_level)"
 )
-"""These cannot guard access. ingress-nginx sets the body size in each location, overriding it."""
+"""These cannot guard access."""
+_OVERRIDDEN = re.compile(r"proxy_|client_max_body_size|port_in_redirect")
+_ALREADY_SO = (("proxy_cache", "off"), ("proxy_intercept_errors", "off"), ("modsecurity", "off"))
+_AS_ANNOTATIONS = {
+    "proxy_cookie_domain": ("proxy-cookie-domain",),
+    "proxy_cookie_path": ("proxy-cookie-path",),
+    "proxy_redirect": ("proxy-redirect-from", "proxy-redirect-to"),
+}
 _LUA = re.compile(r"(\w+)_by_lua(_block|_file)?")
 _HOOKS = {
     "init": "`init`",
@@ -125,12 +133,30 @@ class Walk:
             self.satisfy = directive.args[0]
         elif name == "internal" and block.kind == "location":
             pass
-        elif _NOT_NEEDED.fullmatch(name) or _HARMLESS.fullmatch(name):
+        elif name in _AS_ANNOTATIONS and block.kind == "top":
+            self._as_annotations(directive)
+        elif (name, *directive.args) == ("access_log", "off"):
+            self._snippet.log.append(conditional({"silence": True}, block.when))
+        elif _NOT_NEEDED.fullmatch(name) or (name, *directive.args) in _ALREADY_SO:
             directive.refuse_swallowed()
-            report = self._snippet.warn if _HARMLESS.fullmatch(name) else self._snippet.differs
-            report(directive, "has no effect" if _HARMLESS.fullmatch(name) else "is not needed")
+        elif _HARMLESS.fullmatch(name):
+            directive.refuse_swallowed()
+            # ingress-nginx sets these in each location, which overrides the server's.
+            if not (self._snippet.is_server and block.kind == "top" and _OVERRIDDEN.match(name)):
+                self._snippet.warn(directive, "has no effect")
         else:
             raise UntranslatedError("is not translated")
+
+    def _as_annotations(self, directive: Directive) -> None:
+        directive.expect(1, 2)
+        if self._snippet.is_server or directive.args in (("off",), ("default",)):
+            return  # overridden in each location, or so already
+        old, new = directive.expect(2)
+        given = self._snippet.draft.given
+        names = _AS_ANNOTATIONS[directive.name]
+        if names[0] in given or old.startswith("~") or "$" in old:
+            raise UntranslatedError("is translated only once, and for plain text")
+        given.update(zip(names, [old, new] if len(names) == 2 else [[old, new]], strict=True))
 
     def _if(self, parent: Block, directive: Directive, body: list[Directive]) -> None:
         statuses = (each.args[0] for each in body if each.name == "return" and each.args)

@@ -12,6 +12,7 @@ from phasegate_operator.render.nginx.snippets.syntax import Directive, Untransla
 
 _SUCCEEDED = "response.status in [200, 201, 204, 206, 301, 302, 303, 304, 307, 308]"
 _ONLY_VARIABLES = re.compile(r"(?:\$\w++|\$\{\w+\})+")
+_FOLD = re.compile(r"\r?\n\s*")
 _PERIOD = re.compile(r"([0-9]{1,9})([smhdwMy]?) *")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "M": 2592000, "y": 31536000}
 _NAMED_PERIODS = {"max": "10y", "epoch": "-1"}
@@ -32,7 +33,7 @@ def add_header(block: Block, directive: Directive) -> list[Step]:
     # nginx would send two of these, and a client would take the last.
     action = "set" if name.lower() == "content-type" else "add"
     present = f"{block.expression(value)} != ''" if _ONLY_VARIABLES.fullmatch(value) else None
-    step = {"headers": {action: {name: block.template(value)}}}
+    step = {"headers": {action: {name: block.template(_FOLD.sub(" ", value))}}}
     return [conditional(step, None if flag else _SUCCEEDED, present)]
 
 
@@ -74,7 +75,7 @@ def more_headers(block: Block, directive: Directive) -> list[Step]:
     steps = []
     for line in lines:
         name, _, value = line.partition(":")
-        value = "" if "clear" in directive.name else value.strip()
+        value = "" if "clear" in directive.name else _FOLD.sub(" ", value.strip())
         if name.endswith("*") and side == "response":
             block.snippet.warn(directive, f"has no effect on {name[:50]}: name each header")
         else:
@@ -86,8 +87,7 @@ def more_headers(block: Block, directive: Directive) -> list[Step]:
 def proxy_header(block: Block, directive: Directive) -> list[Step]:
     name, value = directive.expect(2)
     if block.snippet.is_server:
-        block.snippet.differs(directive, "has no effect here, nor under ingress-nginx")
-        return []
+        return []  # each location has its own, so nginx passes over those of the server
     return list(_replace(block, directive, name, value, "request"))
 
 
