@@ -56,7 +56,7 @@ class PreviewMeter(Meter):
 
 class PreviewSlots(Slots):
     def take(
-        self, request: Request, key: str, scope: Scope, capacity: int, conclude: Conclude
+        self, scope: Scope, request: Request, key: str, capacity: int, conclude: Conclude
     ) -> Answer:
         def judge(others: int) -> Verdict:
             return ADMITTED if others < capacity else REFUSED

@@ -29,7 +29,7 @@ class Slots:
         self._holder = random_id()
 
     def take(
-        self, request: Request, key: str, scope: Scope, capacity: int, conclude: Conclude
+        self, scope: Scope, request: Request, key: str, capacity: int, conclude: Conclude
     ) -> Answer:
         name = (scope.id, scope.shared, key)
         holding = self.holdings.get(name)

@@ -1,5 +1,7 @@
 """The `concurrencyLimit` step."""
 
+from functools import partial
+
 from phasegate_core.spec.limits import ConcurrencyLimit
 from phasegate_proxy.steps.context import Action, StepContext
 from phasegate_proxy.steps.limits import LimitStep
@@ -7,5 +9,5 @@ from phasegate_proxy.steps.limits import LimitStep
 
 def build(settings: ConcurrencyLimit, context: StepContext) -> Action:
     step = LimitStep(settings, context)
-    take, key_of = step.limiter.slots.take, step.key_of
-    return lambda request: take(request, key_of(request), step.scope, settings.max, step.conclude)
+    ask = partial(step.limiter.slots.take, step.scope)
+    return step.action(settings.max, lambda key, most: None, ask)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from ipaddress import IPv6Address, IPv6Network
+from typing import Any
 
 from phasegate_core.expressions import EvaluationError, compile_expression
 from phasegate_core.spec.limits import MAX_COUNT, Limit
@@ -15,8 +16,13 @@ from phasegate_proxy.limiter.meter import Meter
 from phasegate_proxy.limiter.stores import Scope
 from phasegate_proxy.limiter.tallies import MOST_KEYS
 from phasegate_proxy.limiter.verdicts import Verdict, superseded, with_tighter
+from phasegate_proxy.limiter.waiter import Answer, Conclude
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, Outcome, StepContext
+
+Take = Callable[[str, int], Verdict | None]
+"""Decides on a key and a cost from what the worker knows, if it can."""
+Ask = Callable[[Request, str, int, Conclude], Answer]
 
 _LONGEST_KEY = 64
 _NAT64 = IPv6Network("64:ff9b::/96")
@@ -30,29 +36,37 @@ class LimitStep:
     ) -> None:
         self.limiter = context.services.limiter
         self.scope = Scope(context.id, settings.scope == "cluster", settings.on_store_failure)
-        self.key_of = _key_reader(settings.key, settings.ipv6_prefix)
+        self._evaluate_key = _key_evaluator(settings.key, settings.ipv6_prefix)
         self._counts = compile_expression(count_when or "true", sees_response=True)
         self._reply = lru_cache(maxsize=128)(partial(refusal, settings.status, ""))
         self._dry_run = settings.dry_run
         self._tally = self.limiter.tally(context.id)
         self._tally.hides_keys = bool(_MAY_BE_SECRET.search(settings.key))
 
-    def charger(self, meter: Meter, cost: int, never: Verdict) -> Action:
-        """An action that charges `cost`, or that answers `never` if that cannot fit."""
-        key_of, take, conclude = self.key_of, meter.take, self.conclude
-        if cost == 0:
-            return lambda request: None
-        if cost > meter.rule.capacity:
-            return lambda request: conclude(request, key_of(request), never)
+    def action(self, amount: int, take: Take, ask: Ask) -> Action:
+        """`amount` is passed on: a request's cost, or the number of slots."""
+        evaluate, conclude = self._evaluate_key, self.conclude
 
-        def charge(request: Request) -> Outcome:
-            key = key_of(request)
-            verdict = take(key, cost)
+        def act(request: Request) -> Outcome:
+            try:
+                key = evaluate(request)
+                if type(key) is not str or len(key) > _LONGEST_KEY:
+                    key = _as_key(key)
+            except EvaluationError:
+                key = ""
+            verdict = take(key, amount)
             if verdict is None:
-                return meter.ask(request, key, cost, conclude)
+                return ask(request, key, amount, conclude)
             return conclude(request, key, verdict)
 
-        return charge
+        return act
+
+    def charger(self, meter: Meter, cost: int, never: Verdict) -> Action:
+        """An action that charges `cost`, or that answers `never` if that cannot fit."""
+        if cost == 0:
+            return lambda request: None
+        take = meter.take if cost <= meter.rule.capacity else lambda key, cost: never
+        return self.action(cost, take, meter.ask)
 
     def conclude(self, request: Request, key: str, verdict: Verdict) -> Reply | None:
         headers, earlier = verdict.headers, request.added_response_headers
@@ -84,31 +98,26 @@ class LimitStep:
                 refund()
 
 
-def _key_reader(source: str, ipv6_prefix: int) -> Callable[[Request], str]:
+def _as_key(value: object) -> str:
+    text = as_text(value)
+    # A digest is longer than any key that is kept whole, so the two kinds cannot collide.
+    return text.decode() if len(text) <= _LONGEST_KEY else hashlib.sha384(text).hexdigest()
+
+
+def _key_evaluator(source: str, ipv6_prefix: int) -> Callable[[Request], Any]:
     evaluate = compile_expression(source)
 
-    def read(request: Request) -> str:
-        try:
-            key = evaluate(request)
-            if type(key) is str and len(key) <= _LONGEST_KEY:
-                return key
-            text = as_text(key)
-        except EvaluationError:
-            return ""
-        # Longer than any key that is kept whole, so the two kinds cannot collide.
-        return text.decode() if len(text) <= _LONGEST_KEY else hashlib.sha384(text).hexdigest()
-
-    def read_by_network(request: Request) -> str:
+    def by_network(request: Request) -> Any:
         address = request.client_ip
         if ":" not in address:
-            return read(request)
+            return evaluate(request)
         request.client_ip = _network_of(address, ipv6_prefix)
         try:
-            return read(request)
+            return evaluate(request)
         finally:
             request.client_ip = address
 
-    return read_by_network if "client" in source else read
+    return by_network if "client" in source else evaluate
 
 
 @lru_cache(maxsize=4096)
