@@ -17,7 +17,7 @@ import uvloop
 from e2e.harness.processes import memory_mib
 from e2e.harness.redis import RedisCluster, RedisServer
 from e2e.limits.fleet import fleet, limited, load, metric, passed, wait_until_counted
-from e2e.limits.workers import finish, new_request, patient, worker
+from e2e.limits.workers import finish, new_request, worker
 
 LIMITS = {
     "100-1m": {"rateLimit": {"requests": 100, "per": "1m"}},
@@ -41,7 +41,7 @@ async def send_to_step(action, users):
         started = time.process_time()
         outcomes = list(map(action, requests))
         spent += time.process_time() - started
-        if waiting := [outcome for outcome in outcomes if asyncio.iscoroutine(outcome)]:
+        if waiting := [outcome for outcome in outcomes if asyncio.isfuture(outcome)]:
             started = time.process_time()
             await asyncio.gather(*waiting)
             spent += time.process_time() - started
@@ -57,7 +57,7 @@ def redis_seconds(server):
 
 async def steps(server):
     few, many = list(range(100)) * 2000, range(100_000)
-    for store, url in (("Redis", patient(server.url)), ("memory", None)):
+    for store, url in (("Redis", server.url), ("memory", None)):
         async with worker(url) as proxy:
             for name, step, users in [
                 ("100 hot keys", per_user(10**9), few),
@@ -73,7 +73,7 @@ async def steps(server):
 
 
 async def keys(server):
-    for store, url in (("Redis", patient(server.url)), ("memory", None)):
+    for store, url in (("Redis", server.url), ("memory", None)):
         server.flush()
         async with worker(url) as proxy:
             action, sizes = proxy.action("keys", per_user(100)), []
@@ -201,6 +201,7 @@ async def main(chosen):
         RedisCluster(replicas=1) as cluster,
         fleet(Path(folder), cluster.url, objects) as proxies,
     ):
+        wait_until_counted(proxies)
         for part in on_fleet:
             before = fallbacks(proxies)
             await part(cluster, proxies)

@@ -47,7 +47,6 @@ def fleet(folder, redis_url, objects):
         ]
         for proxy in proxies:
             proxy.wait_ready()
-        wait_until_counted(proxies)
         yield proxies
 
 

@@ -7,13 +7,13 @@ import pytest
 
 from e2e.harness.redis import RedisCluster, RedisServer
 from e2e.limits.workers import (
+    Worker,
     admitted,
     burst,
     eventually,
     finish,
     headers,
     new_request,
-    patient,
     series,
     worker,
 )
@@ -42,8 +42,7 @@ async def fleet(store):
             workers = [await stack.enter_async_context(worker())] * 3
         else:
             store.flush()
-            url = patient(store.url)
-            workers = [await stack.enter_async_context(worker(url)) for _ in range(3)]
+            workers = [await stack.enter_async_context(worker(store.url)) for _ in range(3)]
         yield workers
         assert not any(count for each in workers for count in each.metric("fallbacks_total"))
     if store:
@@ -82,6 +81,12 @@ async def test_a_large_allowance_is_never_exceeded_and_is_all_usable(fleet):
 
     await eventually(rest_is_used, "unspent leases to come back")
     assert passed == 3000
+
+
+async def test_remaining_counts_down_through_a_lease(fleet):
+    requests = await series(limit(fleet[:1], rateLimit={"requests": 90_000, "per": "1h"}), 200)
+    told = [int(headers(each)["x-ratelimit-remaining"]) for each in requests]
+    assert told == list(range(89_999, 89_799, -1))
 
 
 async def test_keys_and_steps_count_apart(fleet):
@@ -146,6 +151,24 @@ async def test_a_dry_run_counts_but_does_not_refuse(fleet):
     assert [each.log_fields for each in requests].count({"dryRunRefusedBy": "limit"}) == 6
     assert fleet[0].metric("dry_run_refusals_total", "limit") == [6]
     assert admitted(await burst(limit(fleet, rateLimit=step), 3)) == 0
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"rateLimit": {"requests": 2, "per": "1h"}},
+        {"rateLimit": {"requests": 2, "per": "1h", "scope": "pod"}},
+        {"throttle": {"rate": 1, "per": "1h", "burst": 1, "delay": False}},
+        {"concurrencyLimit": {"max": 2}},
+    ],
+    ids=["window", "pod", "pace", "slots"],
+)
+async def test_a_preview_sees_the_counter_and_charges_nothing(fleet, step):
+    send, preview = fleet[0].limit(**step), Worker(fleet[0].limiter.preview()).limit(**step)
+    for status in (0, 0, 429):
+        assert [each.status for each in await burst([preview], 4)] == [status] * 4
+        assert (await send()).status == status
+    assert fleet[0].limiter.most_refused(5) == [("limit", "192.0.2.1", 1)]
 
 
 async def test_pod_scope_counts_for_each_proxy(fleet):

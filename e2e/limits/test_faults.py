@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from contextlib import asynccontextmanager, suppress
+import time
+from contextlib import asynccontextmanager, contextmanager, suppress
 from urllib.parse import urlsplit
 
 import pytest
@@ -15,7 +16,6 @@ from e2e.limits.workers import (
     burst,
     eventually,
     headers,
-    patient,
     series,
     worker,
 )
@@ -56,8 +56,17 @@ def cluster(shared_cluster):
     return shared_cluster
 
 
+@contextmanager
+def paused(server):
+    server.nodes[0].pause()
+    try:
+        yield
+    finally:
+        server.nodes[0].resume()
+
+
 @asynccontextmanager
-async def service(target):
+async def service(target, delay=0):
     """A fixed port that leads to the port `target()`, as a Service leads to a pod."""
     writers = []
 
@@ -68,6 +77,7 @@ async def service(target):
         writer.close()
 
     async def relay(reader, writer):
+        await asyncio.sleep(delay)
         with suppress(OSError):
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", target())
             writers.extend([writer, far_writer])
@@ -82,7 +92,7 @@ async def service(target):
 
 
 async def test_a_flushed_script_cache_costs_nothing(cluster):
-    async with worker(patient(cluster.url)) as proxy:
+    async with worker(cluster.url) as proxy:
         send = proxy.limit(rateLimit=STRICT)
         for expected in (999, 998, 997):
             counts = await asyncio.gather(*(remaining(send, client) for client in CLIENTS))
@@ -104,7 +114,7 @@ async def test_a_key_is_counted_exactly_while_its_slot_moves(cluster):
         (target, "CLUSTER", "SETSLOT", slot, "NODE", target_id),
         (source, "CLUSTER", "SETSLOT", slot, "NODE", target_id),
     ]
-    async with worker(patient(cluster.url)) as proxy:
+    async with worker(cluster.url) as proxy:
         send = proxy.limit(rateLimit=STRICT)
         counts = [await remaining(send, CLIENTS[0])]
         for node, *command in moves:
@@ -119,7 +129,7 @@ async def test_only_the_lost_shard_falls_back_until_its_replica_takes_over(clust
     caplog.set_level(logging.INFO)
     lost = cluster.owner_of(key_of(CLIENTS[0]))
     unaffected = [ip for ip in CLIENTS if cluster.owner_of(key_of(ip)) is not lost]
-    async with worker(f"redis://127.0.0.1:{lost.port}?timeout=1s") as proxy:
+    async with worker(f"redis://127.0.0.1:{lost.port}") as proxy:
         send = proxy.limit(rateLimit=STRICT)
         await until_all_are_counted(send)
         before = await remaining(send, CLIENTS[0])
@@ -150,7 +160,7 @@ async def test_only_the_lost_shard_falls_back_until_its_replica_takes_over(clust
 
 async def test_every_node_can_change_its_address():
     with RedisCluster() as cluster:
-        async with service(lambda: cluster.nodes[0].port) as url, worker(patient(url)) as proxy:
+        async with service(lambda: cluster.nodes[0].port) as url, worker(url) as proxy:
             send = proxy.limit(rateLimit=STRICT)
             await until_all_are_counted(send)
             cluster.stop()
@@ -164,7 +174,7 @@ async def test_every_node_can_change_its_address():
 async def test_a_proxy_starts_and_limits_while_redis_is_down():
     with RedisServer() as server:
         server.stop()
-        async with worker(patient(server.url)) as proxy:
+        async with worker(server.url) as proxy:
             assert (
                 admitted(await burst([proxy.limit(rateLimit={"requests": 4, "per": "1h"})], 9)) == 4
             )
@@ -176,16 +186,49 @@ async def test_a_proxy_starts_and_limits_while_redis_is_down():
 
 async def test_a_call_that_timed_out_is_not_sent_again(server):
     server.flush()
-    async with worker(f"{server.url}?timeout=1s") as proxy:
+    async with worker(server.url) as proxy:
         send = proxy.limit(rateLimit=STRICT)
         assert await remaining(send, CLIENTS[0]) == 999
-        server.nodes[0].pause()
-        try:
+        with paused(server):
             assert admitted(await series([send], 20, ip=CLIENTS[0])) == 0
-        finally:
-            server.nodes[0].resume()
+            assert proxy.metric("store_up") == [0]
         await eventually(lambda: proxy.metric("store_up") == [1], "recovery")
         assert await remaining(send, CLIENTS[0]) >= 997
+
+
+async def test_requests_admitted_during_a_hiccup_are_counted_after_it(server, caplog):
+    server.flush()
+    async with worker(server.url) as proxy:
+        send = proxy.limit(rateLimit={"requests": 10, "per": "1h"})
+        with paused(server):
+            assert admitted(await burst([send], 4)) == 4
+        assert proxy.metric("fallbacks_total", "local") == [4]
+        assert admitted(await series([send], 30)) == 6
+    assert not caplog.records
+
+
+async def test_a_late_event_loop_is_not_taken_for_an_outage(server):
+    server.flush()
+    async with worker(server.url) as proxy:
+        send = proxy.limit(rateLimit=STRICT)
+        for turns_before_the_stall in range(4):
+            requests = asyncio.ensure_future(burst([send], 3))
+            for _ in range(turns_before_the_stall):
+                await asyncio.sleep(0)
+            time.sleep(0.3)  # noqa: ASYNC251
+            assert admitted(await requests) == 3
+
+
+async def test_a_slow_first_connection_is_not_taken_for_an_outage(server):
+    async with service(lambda: server.nodes[0].port, delay=0.3) as url, worker(url) as proxy:
+        assert (await proxy.limit(rateLimit=STRICT)()).status == 0
+
+
+async def test_a_proxy_starts_while_redis_is_silent(server):
+    with paused(server):
+        async with worker(server.url) as proxy:
+            assert (await proxy.limit(rateLimit={"requests": 1, "per": "1h"})()).status == 0
+            assert "no answer" in proxy.limiter.shards()[f"127.0.0.1:{server.nodes[0].port}"]
 
 
 @pytest.mark.parametrize(
@@ -197,7 +240,7 @@ async def test_a_call_that_timed_out_is_not_sent_again(server):
     ],
 )
 async def test_a_server_that_answers_but_cannot_count_is_down(server, caplog, harm, cure, cause):
-    async with worker(patient(server.url)) as proxy:
+    async with worker(server.url) as proxy:
         send = proxy.limit(rateLimit=STRICT)
         await until_all_are_counted(send)
         server.nodes[0].command(*harm.split())
@@ -214,7 +257,7 @@ async def test_a_server_that_answers_but_cannot_count_is_down(server, caplog, ha
 async def test_one_damaged_key_affects_only_itself(server):
     server.flush()
     server.nodes[0].command("LPUSH", key_of("192.0.2.99"), "junk")
-    async with worker(patient(server.url)) as proxy:
+    async with worker(server.url) as proxy:
         send = proxy.limit(rateLimit=STRICT)
         for _ in range(5):
             assert (await send(ip="192.0.2.99")).status == 429
@@ -223,7 +266,7 @@ async def test_one_damaged_key_affects_only_itself(server):
 
 async def test_a_wrong_password_is_named_but_not_shown(caplog):
     with RedisServer(password="right") as server:
-        async with worker(patient(server.url.replace("right", "hunter2"))) as proxy:
+        async with worker(server.url.replace("right", "hunter2")) as proxy:
             assert (await proxy.limit(rateLimit=STRICT)()).status == 429
     assert "refused the user name or password" in caplog.text
     assert "hunter2" not in caplog.text
@@ -232,33 +275,33 @@ async def test_a_wrong_password_is_named_but_not_shown(caplog):
 async def test_the_password_can_come_from_the_environment(monkeypatch):
     monkeypatch.setenv("PHASEGATE_REDIS_PASSWORD", "right\n")
     with RedisServer(password="right") as server:
-        async with worker(patient(server.url.replace(":right@", "") + "/3")) as proxy:
+        async with worker(server.url.replace(":right@", "") + "/3") as proxy:
             await until_all_are_counted(proxy.limit(rateLimit=STRICT))
         assert "db3" in server.nodes[0].info("INFO", "keyspace")
 
 
 async def test_an_untrusted_certificate_is_refused(caplog):
     with RedisServer(tls=True) as server:
-        async with worker(patient(urlsplit(server.url)._replace(query="").geturl())) as proxy:
+        async with worker(urlsplit(server.url)._replace(query="").geturl()) as proxy:
             assert (await proxy.limit(rateLimit=STRICT)()).status == 429
     assert "CERTIFICATE_VERIFY_FAILED" in caplog.text
 
 
 async def test_many_keys_at_once_are_all_counted_and_few_are_remembered(server, monkeypatch):
-    monkeypatch.setattr("phasegate_proxy.limiter.meter.MOST_ACCOUNTS", 100)
+    monkeypatch.setattr("phasegate_proxy.limiter.meter.MOST_ACCOUNTS", 20)
     server.flush()
-    async with worker(patient(server.url)) as proxy:
+    async with worker(server.url) as proxy:
         send = proxy.limit(rateLimit={"requests": 2, "per": "1h", "key": "claims.sub"})
-        for expected in (2000, 2000, 0):
-            requests = await asyncio.gather(*(send(claims={"sub": n}) for n in range(2000)))
+        for expected in (300, 300, 0):
+            requests = await asyncio.gather(*(send(claims={"sub": n}) for n in range(300)))
             assert admitted(requests) == expected
-        assert len(proxy.limiter._ledger.accounts) == 100
+        assert len(proxy.limiter._ledger.accounts) == 20
 
 
 async def test_a_worker_that_stops_gives_its_leases_back(server):
     server.flush()
     step = {"requests": 100_000, "per": "1h"}
-    async with worker(patient(server.url)) as proxy:
+    async with worker(server.url) as proxy:
         await series([proxy.limit(rateLimit=step)], 500)
-    async with worker(patient(server.url)) as proxy:
+    async with worker(server.url) as proxy:
         assert await remaining(proxy.limit(rateLimit=step), "192.0.2.1") == 100_000 - 501

@@ -32,14 +32,24 @@ def slow_backend():
 def proxies(cluster, slow_backend, tmp_path_factory):
     objects = [
         limited("hourly", HOURLY),
+        limited("small", {"rateLimit": {"requests": 10, "per": "1h"}}),
+        limited("vast", {"rateLimit": {"requests": 1_000_000, "per": "1m"}}),
         limited("brief", {"rateLimit": {"requests": 5, "per": "1s"}}),
         limited("paced", {"throttle": {"rate": 50, "burst": 2}}),
         manifests.ingress(paths={"/": "slow"}),
         manifests.service("slow", slow_backend),
         manifests.policy(access=[{"concurrencyLimit": {"max": 2}}]),
     ]
-    with fleet(tmp_path_factory.mktemp("fleet"), f"{cluster.url}?timeout=2s", objects) as proxies:
+    with fleet(tmp_path_factory.mktemp("fleet"), cluster.url, objects) as proxies:
         yield proxies
+
+
+def test_the_first_requests_after_readiness_are_counted_exactly(proxies):
+    statuses = [
+        proxies[number % 3].request("/", "small.test", headers={"X-Key": "key"}).status
+        for number in range(30)
+    ]
+    assert statuses == [200] * 10 + [429] * 20
 
 
 async def test_a_burst_gets_exactly_the_allowance(proxies):
@@ -50,6 +60,17 @@ async def test_a_burst_gets_exactly_the_allowance(proxies):
     assert 3400 < int(refusal.header("retry-after")) <= 3600
 
 
+@pytest.mark.parametrize(
+    ("host", "allowed", "most_scripts"), [("vast", 10_000, 200), ("hourly", 100, 100 + 100)]
+)
+async def test_a_hot_key_and_a_flood_seldom_reach_redis(
+    proxies, cluster, host, allowed, most_scripts
+):
+    before = cluster.scripts_run()
+    assert passed(await load(proxies, host, 10_000, keys=["hot"])) == allowed
+    assert cluster.scripts_run() - before <= most_scripts
+
+
 async def test_every_key_expires(proxies, cluster):
     for host in ("brief", "paced"):
         assert passed(await load(proxies, host, 400, keys=range(20))) >= 20
@@ -58,6 +79,7 @@ async def test_every_key_expires(proxies, cluster):
 
 @pytest.mark.parametrize("fault", ["kill", "pause"])
 async def test_losing_a_primary_fails_no_request(proxies, cluster, fault):
+    wait_until_counted(proxies)
     lost = cluster.primaries[1]
     keys = [f"{fault}-{number}" for number in range(30)]
     traffic = asyncio.create_task(load(proxies, "hourly", 6000, 3000, keys))

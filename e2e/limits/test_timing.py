@@ -183,6 +183,33 @@ def test_without_redis_each_proxy_follows_the_failure_mode(
     simulate(server, scenario, workers=4)
 
 
+def test_a_share_has_room_for_one_costly_request(server):
+    async def scenario(simulation):
+        simulation.redis.state = "down"
+        send = simulation.workers[0].limit(**window(100, 60, cost=50))
+        assert admitted(await series([send], 3)) == 1
+
+    simulate(server, scenario)
+
+
+def test_refusals_are_tallied_for_a_while(server_or_none):
+    async def scenario(simulation):
+        (worker,) = simulation.workers
+        by_address = worker.limit("ip", **window(1, 600))
+        by_secret = worker.limit("key", **window(1, 600, key="request.headers['x-key']"))
+        await series([by_address], 4)
+        await series([by_secret], 3, headers=b"\r\nX-Key: hunter2")
+        await series([by_address], 2, ip="192.0.2.2")
+        assert worker.limiter.most_refused(2) == [
+            ("ip", "192.0.2.1", 3),
+            ("key", "sha256:f52fbd32", 2),
+        ]
+        await asyncio.sleep(21)
+        assert worker.limiter.most_refused(2) == []
+
+    simulate(server_or_none, scenario, workers=1)
+
+
 def test_shares_survive_an_outage_and_follow_the_fleet(server):
     async def scenario(simulation):
         *others, last = simulation.workers

@@ -22,11 +22,6 @@ BUILDERS = {
 ROOT = read_path(b"/")
 
 
-def patient(url):
-    """So that a busy test machine is not taken for an outage."""
-    return f"{url}{'&' if '?' in url else '?'}timeout=10s"
-
-
 def new_request(ip="192.0.2.1", headers=b"", **attributes):
     return Request(
         b"GET", "app.test", ROOT, ROOT, b"", headers, headers, ip, "http", b"1", 0.0, **attributes

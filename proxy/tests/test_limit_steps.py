@@ -1,5 +1,8 @@
 import pytest
+from memory_proxy import HOST, app
 
+from e2e.harness.manifests import policy
+from e2e.harness.wire import head
 from e2e.limits.workers import admitted, burst, headers, series, worker
 from phasegate_core.spec.policy import AccessStep
 from phasegate_core.spec.validation import Reading
@@ -68,6 +71,40 @@ async def test_headers_describe_the_tightest_limit(proxy, allowances):
         "x-ratelimit-remaining": "1",
         "x-ratelimit-reset": "",
     }
+
+
+def hourly(requests, **more):
+    return {"rateLimit": {"requests": requests, "per": "1h", **more}}
+
+
+def test_a_refusal_describes_only_the_limit_that_refused(start):
+    gateway = start(app(policy(access=[hourly(9), hourly(1), hourly(5)])))
+    for status in (200, 429):
+        response = gateway.fetch()
+        assert response.status == status
+        assert response.all("x-ratelimit-limit") == ["1"]
+        assert response.all("x-ratelimit-remaining") == ["0"]
+
+
+@pytest.mark.parametrize(("ours", "expected"), [(True, ["5", "4"]), (False, ["70", "69"])])
+def test_a_backends_own_headers_are_never_doubled(start, ours, expected):
+    lines = ["x-ratelimit-limit: 70", "X-RATELIMIT-Remaining: 69", "X-RateLimit-Scope: search"]
+    gateway = start(app(policy(access=[hourly(5, responseHeaders=ours)])))
+    response = gateway.fetch(answer=head("HTTP/1.1 204 No Content", *lines))
+    assert response.all("x-ratelimit-limit") + response.all("x-ratelimit-remaining") == expected
+    assert response.all("x-ratelimit-scope") == ["search"]
+
+
+def test_a_client_that_leaves_the_queue_or_a_slot_leaves_nothing_behind(start):
+    steps = [{"concurrencyLimit": {"max": 1}}, {"throttle": {"rate": 1, "per": "1h", "burst": 9}}]
+    gateway = start(app(policy(access=steps)))
+    assert gateway.fetch().status == 200
+    for _ in range(2):
+        queued = gateway.connect().send(head("GET / HTTP/1.1", HOST))
+        assert not queued.received
+        assert gateway.fetch().status == 429
+        queued.leave()
+    assert [request.status for request in gateway.logged] == [200, 429, 499, 429, 499]
 
 
 async def test_headers_can_be_left_out(proxy):
