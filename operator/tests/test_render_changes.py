@@ -309,6 +309,9 @@ def test_a_review_gives_the_verdict_and_changes_nothing():
     assert review(jwt) == (set(), [key_of(key)])
     assert review(jwt, key) == ({"InvalidRef"}, [])
     assert review(m.policy(acess=GUARD)) == ({"Invalid"}, [])
+    regex = {"nginx.ingress.kubernetes.io/use-regex": "true"}
+    unclosed = m.ingress(paths={"/(": "web"}, path_type="ImplementationSpecific", annotations=regex)
+    assert review(unclosed) == ({"Invalid"}, [])
     assert review(m.ingress(namespace="other")) == ({"HostTaken"}, [])
     assert review(m.ingress(host="new.example.com", namespace="other")) == (set(), [])
     # The next object of the same apply may add the path, or take it from the first Ingress.

@@ -72,8 +72,10 @@ def _route_problems(
         others = [other for other in tables.parts.to(host) if other.source != key]
         # An Ingress that is already locked out of a host must stay open to other edits.
         entering = len(others) == len(tables.parts.to(host))
+        alone = tables.assemble(host, [part]).problems.get(key, ())
         for problem in tables.assemble(host, [*others, part]).problems.get(key, ()):
-            refuse = entering and problem.reason == "HostTaken"
+            is_own_fault = problem.reason == "Invalid" and problem in alone
+            refuse = is_own_fault or (entering and problem.reason == "HostTaken")
             yield from [problem] if refuse else _as_warnings([problem])
 
 
