@@ -111,6 +111,7 @@ TOWER = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range
         (EXAMPLE.replace("namespace: shop", "namespace: Shop"), "lower-case"),
         (EXAMPLE.replace("apiVersion: ", "apiVersion:\xa0"), "no-break space"),
         (f"```yaml\n{EXAMPLE}```", "Markdown fence"),
+        ('// saved by hand\n{\n  "kind": "List"}', "remove the comment"),
         ('{\n// a comment\n"kind": "List"}', "line 2, column 1: not valid JSON"),
         ("kind: List", "no `items`"),
         ("hello", "not a Kubernetes object"),

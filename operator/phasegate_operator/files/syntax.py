@@ -77,6 +77,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
         message += "; indent with spaces, not tabs"
     elif "\N{NO-BREAK SPACE}" in before + here:
         message += "; replace the no-break space on this line or the one above"
+    elif text.lstrip().startswith(("//", "/*")):
+        message += "; remove the comment at the top, as only YAML's # starts one"
     elif here.startswith("```"):
         message += "; remove the Markdown fence"
     elif error.context in ("while scanning an alias", "while scanning an anchor"):
