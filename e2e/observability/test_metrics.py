@@ -12,13 +12,13 @@ SHUT = manifests.policy(
 
 def test_counts_are_summed_over_workers_and_outlive_them(run_gateway, echo):
     gateway = run_gateway(manifests.ingress(), manifests.service("web", echo), SHUT, workers=2)
-    sent = sum(len(gateway.request(path).body) for path in ["/", "/", "/a"] * 10)
+    for path in ["/", "/", "/a"] * 10:
+        gateway.request(path)
     before = Scrape(gateway)
     assert before.by("requests_total", "status") == {"200": 20, "403": 10}
     assert before.by("refusals_total", "step") == {"demo/app/access/shut": 10}
     assert before.by("upstream_results_total", "result") == {"answered": 20}
     assert before.sum("request_duration_seconds_count", ingress="demo/app") == 30
-    assert before.sum("response_bytes_total", host=manifests.HOST) == sent
 
     own_children = {pid: list(descendants(pid)) for pid in descendants(gateway.process.pid)}
     for worker in max(own_children.values(), key=len):

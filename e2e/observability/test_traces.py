@@ -89,7 +89,7 @@ def test_a_clients_trace_is_continued(gateway, receiver):
         ("network.protocol.version", "1.1"),
         ("phasegate.ingress", "demo/app"),
     }
-    assert gateway.logged('"/a"')["trace_id"] == TRACE
+    assert gateway.logged('"/a"')["fields"]["traceId"] == TRACE
     export = receiver.requests[-1]
     assert (export.target, export.header("x-team")) == ("/v1/traces", "edge")
     assert receiver.spans()[0][0]["service.name"] == "edge"

@@ -56,9 +56,9 @@ class Collector:
 
     def receive(self, worker: int, message: Message) -> None:
         if isinstance(message, LogLines) and self._log:
-            self._log.offer(message.lines, message.lines.count(b"\n"))
+            self._log.offer(message.lines)
         elif isinstance(message, Spans) and self._spans:
-            self._spans.offer(message.lines, message.lines.count(b"\n"))
+            self._spans.offer(message.lines)
         elif isinstance(message, Counts):
             self._totals.add(message.tallies)
         elif isinstance(message, Samples):

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from msgspec import json
 
 from phasegate_proxy import fields
-from phasegate_proxy.access_log import MAX_AGENT_BYTES, Formatter, json_lines
+from phasegate_proxy.access_log import Formatter, json_lines
 from phasegate_proxy.redaction import hide_in_headers
 from phasegate_proxy.request import Request
 
@@ -167,7 +167,7 @@ _READERS: dict[str, Reader] = {
     "status": lambda r: r.status,
     "body_bytes_sent": lambda r: r.bytes_sent,
     "bytes_sent": lambda r: r.bytes_sent + len(r.response_headers),
-    "http_user_agent": lambda r: r.user_agent[:MAX_AGENT_BYTES],
+    "http_user_agent": lambda r: r.user_agent,
     "request_length": _request_length,
     "request_time": lambda r: f"{r.ended - r.started:.3f}",
     "req_id": lambda r: r.id,

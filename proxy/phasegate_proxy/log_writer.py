@@ -51,7 +51,7 @@ class StandardError(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            self._outlet.offer(f"{self.format(record)}\n".encode(errors="backslashreplace"), 1)
+            self._outlet.offer(f"{self.format(record)}\n".encode(errors="backslashreplace"))
         except Exception:
             self.handleError(record)
 

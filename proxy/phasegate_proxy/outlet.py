@@ -10,9 +10,9 @@ _MAX_DELIVERY_BYTES = 256 * 2**10
 
 class Outlet:
     def __init__(self, deliver: Callable[[bytes], bool], linger: float = 0.0) -> None:
-        """`deliver` gets the pieces that came within `linger` seconds, and says if they left."""
+        """`deliver` gets the lines that came within `linger` seconds, and says if they left."""
         self._deliver, self._linger = deliver, linger
-        self._queue: deque[tuple[bytes, int]] = deque()
+        self._queue: deque[bytes] = deque()
         self._has_work, self._is_closing = threading.Event(), threading.Event()
         # Each count is changed by one thread only.
         self._offered_bytes = self._taken_bytes = self._refused = self._failed = 0
@@ -21,14 +21,15 @@ class Outlet:
 
     @property
     def dropped(self) -> int:
+        """In lines."""
         return self._refused + self._failed
 
-    def offer(self, piece: bytes, items: int) -> None:
+    def offer(self, lines: bytes) -> None:
         if self._offered_bytes - self._taken_bytes > MAX_QUEUED_BYTES:
-            self._refused += items
+            self._refused += lines.count(b"\n")
         else:
-            self._offered_bytes += len(piece)
-            self._queue.append((piece, items))
+            self._offered_bytes += len(lines)
+            self._queue.append(lines)
             self._has_work.set()
 
     def close(self) -> None:
@@ -42,11 +43,10 @@ class Outlet:
             self._is_closing.wait(self._linger)
             self._has_work.clear()
             while self._queue:
-                pieces, size, items = [], 0, 0
+                pieces, size = [], 0
                 while self._queue and size < _MAX_DELIVERY_BYTES:
-                    piece, count = self._queue.popleft()
-                    pieces.append(piece)
-                    size, items = size + len(piece), items + count
-                if not self._deliver(b"".join(pieces)):
-                    self._failed += items
+                    pieces.append(self._queue.popleft())
+                    size += len(pieces[-1])
+                if not self._deliver(lines := b"".join(pieces)):
+                    self._failed += lines.count(b"\n")
                 self._taken_bytes += size

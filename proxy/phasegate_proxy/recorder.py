@@ -18,6 +18,8 @@ DROPPED_LINES = Metric(
 DROPPED_SPANS = Metric("phasegate_dropped_spans", "counter", "Spans that could not be exported.")
 
 _BATCH = 64
+_MESSAGE_BYTES = 128 * 2**10
+"""Each message wakes the supervisor and then its thread, so they are few and large."""
 _MAX_UNSENT_BYTES = 8 * 2**20
 
 
@@ -27,18 +29,23 @@ class Recorder:
     ) -> None:
         self.readers: list[Callable[[Sequence[Request]], None]] = [traffic.count]
         """Each is given every batch."""
-        self.readers += [self._log] if formatter else []
         self.readers += [self._trace] if traces else []
+        self.readers += [self._log] if formatter else []
         self._channel, self._formatter = channel, formatter or json_lines
         self._batch: list[Request] = []
+        self._lines = bytearray()
         self._dropped_lines = self._dropped_spans = 0
 
     def record(self, request: Request) -> None:
         self._batch.append(request)
         if len(self._batch) >= _BATCH:
-            self.flush()
+            self._read_batch()
 
     def flush(self) -> None:
+        self._read_batch()
+        self._send_lines()
+
+    def _read_batch(self) -> None:
         if batch := self._batch:
             self._batch = []
             for read in self.readers:
@@ -52,11 +59,8 @@ class Recorder:
         yield Sample(DROPPED_SPANS, (), self._dropped_spans)
 
     def _log(self, batch: Sequence[Request]) -> None:
-        if self._channel.unsent_bytes > _MAX_UNSENT_BYTES:
-            self._dropped_lines += sum(request.is_logged for request in batch)
-            return
         try:
-            lines = self._formatter(batch)
+            self._lines += self._formatter(batch)
         except (TypeError, ValueError, OverflowError, RecursionError):
             # A script's field has no JSON form. It costs that request's line and no other.
             if len(batch) == 1:
@@ -64,12 +68,22 @@ class Recorder:
                 return
             for request in batch:
                 self._log([request])
-        else:
-            if lines:
-                self._channel.send(LogLines(lines))
+        if len(self._lines) >= _MESSAGE_BYTES:
+            self._send_lines()
+
+    def _send_lines(self) -> None:
+        lines, self._lines = self._lines, bytearray()
+        if self._channel.unsent_bytes > _MAX_UNSENT_BYTES:
+            self._dropped_lines += lines.count(b"\n")
+        elif lines:
+            self._channel.send(LogLines(bytes(lines)))
 
     def _trace(self, batch: Sequence[Request]) -> None:
-        sampled = [request for request in batch if request.trace and request.trace.is_sampled]
+        sampled = []
+        for request in batch:
+            if (trace := request.trace) and trace.is_sampled:
+                request.log_fields = {**(request.log_fields or {}), "traceId": trace.trace_id}
+                sampled.append(request)
         if self._channel.unsent_bytes > _MAX_UNSENT_BYTES:
             self._dropped_spans += len(sampled)
         elif sampled:

@@ -18,14 +18,13 @@ _DURATION = Metric(
     _LABELS,
     buckets=BUCKETS,
 )
-_BYTES = Metric("phasegate_response_bytes", "counter", "Bytes of response bodies.", _LABELS)
 _REFUSALS = Metric(
     "phasegate_refusals", "counter", "Requests refused by a step.", (*_LABELS, "step")
 )
 _RESULTS = Metric(
     "phasegate_upstream_results", "counter", "Tries at a backend.", (*_LABELS, "result")
 )
-_FAMILIES = (_REQUESTS, _DURATION, _BYTES, _REFUSALS, _RESULTS)
+_FAMILIES = (_REQUESTS, _DURATION, _REFUSALS, _RESULTS)
 
 
 class _Series:
@@ -44,7 +43,6 @@ class _Series:
         self.texts = (
             each(_REQUESTS, tally.statuses.items()),
             _DURATION.lines(labels, (*tally.durations, tally.seconds)),
-            _BYTES.lines(labels, tally.bytes_sent),
             each(_REFUSALS, tally.refusals.items()),
             each(_RESULTS, [("answered", answered), *tally.mishaps.items()]),
         )

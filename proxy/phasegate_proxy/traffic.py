@@ -1,8 +1,9 @@
 """A worker's counts of finished requests, for each host and Ingress, since the last scrape."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from copy import copy
+from math import inf
 from typing import TypeVar
 
 from msgspec import Struct, field
@@ -12,9 +13,10 @@ from phasegate_proxy.request import Request
 
 BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0)
 
+_BOUNDS = (*BUCKETS, inf)
+_MOST_UNSORTED = 64
 _TUNNEL, _CLIENT_LEFT = 101, 499
-_ODD_ENDINGS = frozenset((_TUNNEL, _CLIENT_LEFT))
-_FAILURES = {502: "failed", 503: "unavailable", 504: "timeout"}
+_MISHAPS = dict.fromkeys((400, 408, 413), "abandoned") | {503: "unavailable", 504: "timeout"}
 
 K = TypeVar("K")
 
@@ -22,26 +24,48 @@ K = TypeVar("K")
 class Tally(Struct, array_like=True, gc=False):
     host: str
     source: str
+    unsorted: dict[int, list[float]] = field(default_factory=dict)
+    """Durations by status. Sorting them into buckets together costs a third as much."""
     statuses: dict[int, int] = field(default_factory=dict)
-    durations: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
+    durations: list[int] = field(default_factory=lambda: [0] * len(_BOUNDS))
     seconds: float = 0.0
-    bytes_sent: int = 0
     refusals: dict[str, int] = field(default_factory=dict)
     unanswered: int = 0
     """Requests that no backend answered in full. The usual kind is what is left."""
     mishaps: dict[str, int] = field(default_factory=dict)
     """What became of the attempts that were not answered."""
 
+    def settle(self, status: int) -> None:
+        times = self.unsorted.pop(status)
+        self.statuses[status] = self.statuses.get(status, 0) + len(times)
+        if status == _CLIENT_LEFT:
+            self.note_mishap("abandoned", len(times))
+        if status == _TUNNEL:  # its length says nothing of latency
+            return
+        self.seconds += sum(times)
+        times.sort()
+        start = 0
+        while start < len(times):
+            bucket = bisect_left(BUCKETS, times[start])
+            end = bisect_right(times, _BOUNDS[bucket], start)
+            self.durations[bucket] += end - start
+            start = end
+
+    def note_mishap(self, mishap: str, requests: int = 1) -> None:
+        self.unanswered += requests
+        _add(self.mishaps, [(mishap, requests)])
+
     def add(self, other: "Tally") -> None:
         self.durations = list(map(int.__add__, self.durations, other.durations))
         self.seconds += other.seconds
-        self.bytes_sent += other.bytes_sent
         self.unanswered += other.unanswered
         _add(self.statuses, other.statuses.items())
         _add(self.refusals, other.refusals.items())
         _add(self.mishaps, other.mishaps.items())
 
     def take(self) -> "Tally":
+        for status in list(self.unsorted):
+            self.settle(status)
         taken, empty = copy(self), Tally(self.host, self.source)
         for name in self.__struct_fields__:
             setattr(self, name, getattr(empty, name))
@@ -51,34 +75,28 @@ class Tally(Struct, array_like=True, gc=False):
 def count(requests: Iterable[Request]) -> None:
     for request in requests:
         tally = request.route.tally  # type: ignore[union-attr]
-        status = request.status
         try:
-            tally.statuses[status] += 1
+            times = tally.unsorted[request.status]
         except KeyError:
-            tally.statuses[status] = 1
-        tally.bytes_sent += request.bytes_sent
-        if request.attempts != 1 or request.failure or status in _ODD_ENDINGS:
-            _count_mishaps(tally, request)
-            if status == _TUNNEL:  # its length says nothing of latency
-                continue
-        seconds = request.ended - request.started
-        tally.durations[bisect_left(BUCKETS, seconds)] += 1
-        tally.seconds += seconds
+            times = tally.unsorted[request.status] = []
+        times.append(request.ended - request.started)
+        if len(times) >= _MOST_UNSORTED:
+            tally.settle(request.status)
+        if request.attempts != 1 or request.failure:
+            _count_unusual(tally, request)
 
 
-def _count_mishaps(tally: Tally, request: Request) -> None:
+def _count_unusual(tally: Tally, request: Request) -> None:
     if step := request.refused_by:
         tally.refusals[step] = tally.refusals.get(step, 0) + 1
-    if not request.relayed:
-        tally.unanswered += 1
-        return
     if request.attempts > 1:
         _add(tally.mishaps, [("retried", request.attempts - 1)])
-    if request.failure or request.status == _CLIENT_LEFT:
+    if request.status == _CLIENT_LEFT:
+        return
+    if not request.relayed:
         tally.unanswered += 1
-        is_clients_doing = request.status in (400, 408, 413, _CLIENT_LEFT)
-        mishap = "abandoned" if is_clients_doing else _FAILURES.get(request.status, "failed")
-        _add(tally.mishaps, [(mishap, 1)])
+    elif request.failure:
+        tally.note_mishap(_MISHAPS.get(request.status, "failed"))
 
 
 def _add(counts: dict[K, int], more: Iterable[tuple[K, int]]) -> None:
@@ -112,5 +130,5 @@ class Tallies:
         """Those that have counted anything. They start again from nothing."""
         for host in list(self._by_host):
             for tally in list(self._by_host.get(host, {}).values()):
-                if tally.statuses:
+                if tally.unsorted or tally.statuses:
                     yield tally.take()

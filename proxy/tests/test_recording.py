@@ -1,12 +1,15 @@
 """What the access log, the counts and the spans say of requests served in memory."""
 
 import json
+import random
 import re
 import time
 from datetime import datetime
+from itertools import accumulate
 
 import pytest
 from memory_proxy import HOST, OK, app
+from msgspec.structs import replace
 
 from e2e.harness import manifests
 from e2e.harness.wire import head
@@ -104,6 +107,18 @@ def test_upstream_results(start, mishap):
     assert (counted.unanswered, counted.mishaps) == (1, {mishap: 1})
 
 
+def test_durations_reach_their_buckets(proxy):
+    proxy.fetch()
+    draw = random.Random(0)
+    durations = [*traffic.BUCKETS, *(10 ** draw.uniform(-4, 3) for _ in range(500))]
+    proxy.logged[:] = [replace(proxy.logged[0], started=0.0, ended=each) for each in durations]
+    counted = tally(proxy)
+    expected = [sum(each <= bound for each in durations) for bound in (*traffic.BUCKETS, 1e9)]
+    assert list(accumulate(counted.durations)) == expected
+    assert (counted.statuses, counted.seconds) == ({200: 512}, pytest.approx(sum(durations)))
+    assert not list(proxy.configuration.tallies.take())
+
+
 def test_a_tunnel_is_no_latency(proxy):
     upgrade = ("Connection: Upgrade", "Upgrade: websocket")
     client = proxy.connect().send(head("GET / HTTP/1.1", HOST, *upgrade))
@@ -161,7 +176,7 @@ def test_a_field_with_no_json_form_costs_one_line(proxy):
         recorder.record(proxy.logged[-1])
     proxy.logged[1].log_fields = {"text": "\ud800"}
     recorder.flush()
-    assert [json.loads(message.lines)["path"] for message in sent] == ["/a", "/c"]
+    assert [json.loads(line)["path"] for line in sent[0].lines.splitlines()] == ["/a", "/c"]
     assert next(recorder.samples()).value == 1
 
 

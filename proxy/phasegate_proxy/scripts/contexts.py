@@ -261,9 +261,7 @@ class BrokenStreamError(Exception):
     """A script's stream has failed, and that has been reported."""
 
 
-async def _pieces(
-    body: Pieces, step: ScriptStep, request: Request
-) -> AsyncGenerator[bytes, None]:
+async def _pieces(body: Pieces, step: ScriptStep, request: Request) -> AsyncGenerator[bytes, None]:
     try:
         if isinstance(body, AsyncIterable):
             async for piece in body:

@@ -1,5 +1,6 @@
 """Sends spans over OTLP/HTTP, from the supervisor, so that a slow collector delays no request."""
 
+import logging
 import socket
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -11,6 +12,8 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 
 from phasegate_core.release import release
 from phasegate_proxy.tracing.spans import Span, decode_spans
+
+logger = logging.getLogger(__name__)
 
 _PATH = "/v1/traces"
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -29,8 +32,12 @@ class Exporter:
         self._scope = InstrumentationScope("phasegate", release())
 
     def export(self, encoded: bytes) -> bool:
-        spans = list(map(self._readable, decode_spans(encoded)))
-        return self._exporter.export(spans) is SpanExportResult.SUCCESS
+        try:
+            spans = list(map(self._readable, decode_spans(encoded)))
+            return self._exporter.export(spans) is SpanExportResult.SUCCESS
+        except Exception:
+            logger.exception("cannot export spans")
+            return False
 
     def _readable(self, span: Span) -> ReadableSpan:
         def context(span_id: str, is_remote: bool) -> SpanContext:

@@ -6,7 +6,7 @@ from http import HTTPMethod
 
 from msgspec import Struct, json
 
-from phasegate_proxy.access_log import MAX_AGENT_BYTES
+from phasegate_proxy.access_log import agents
 from phasegate_proxy.request import Request
 
 _METHODS = {method.encode(): method.value for method in HTTPMethod}
@@ -51,7 +51,7 @@ def _span(request: Request, to_wall_clock: int) -> Span:
         "network.protocol.version": request.protocol.removeprefix("HTTP/").removesuffix(".0")
         if request.protocol != "HTTP/1.0"
         else "1.0",
-        "user_agent.original": request.user_agent[:MAX_AGENT_BYTES].decode("latin-1"),
+        "user_agent.original": agents[request.user_agent],
         "error.type": str(status) if status >= 500 else None,
         "phasegate.request_id": request.id.decode(),
         "phasegate.ingress": route.location.source,
