@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from phasegate_core.snapshot import ClientAuthority
 from phasegate_proxy import fields
+from phasegate_proxy.memo import Memo
 
 Network = IPv4Network | IPv6Network
 
@@ -24,6 +25,8 @@ _HOP = re.compile(r"\[([^]]+)\](?::\d+)?|([\d.]+):\d+")
 _REQUEST_ID = re.compile(rb"[!-~]{1,128}")
 _request_ids = fields.finder(b"x-request-id")
 _chains = fields.finder(b"x-forwarded-for")
+_schemes = fields.finder(b"x-forwarded-proto")
+_statements = re.compile(rb"\r\n(?i:x-forwarded-(?:for|proto|host|port)):[^\r]*").findall
 _strip_restated = fields.remover([b"x-forwarded-for", b"x-real-ip", b"x-request-id"])
 
 
@@ -61,30 +64,46 @@ def read_host(sent: bytes, scheme: str) -> tuple[str, bytes]:
     )
 
 
-def believe(
-    peer: Peer, block: bytes, host: bytes, trusted_proxies: Sequence[Network]
-) -> tuple[str, str, bytes]:
-    """The client's address and scheme as a trusted proxy gives them, and the block to pass on."""
-    hops = [hop.decode("latin-1") for hop in fields.tokens(_chains(block))]
-    client = peer.address
-    # Each proxy appends the address that it saw, so all to the left of a stranger is hearsay.
-    for hop in reversed(hops[-_MAX_HOPS:]):
-        if (address := _parse_hop(hop[:64])) is None:
-            break
-        client = str(address)
-        if not _is_within(address, trusted_proxies):
-            break
-    stated = dict(fields.pairs(block))
-    scheme = stated.get(b"x-forwarded-proto", b"").rpartition(b",")[2].strip().lower()
-    secure = scheme in (b"https", b"wss") if scheme else peer.scheme == "https"
-    scheme_name = "https" if secure else "http"
-    block = _strip_restated(block)
-    block += fields.line(b"X-Forwarded-For", ", ".join([*hops, peer.address]).encode("latin-1"))
-    block += fields.line(b"X-Real-IP", client.encode())
-    for name, value in fields.pairs(read_host(host, scheme_name)[1]):
-        if name not in stated:
-            block += fields.line(name.title(), value)
-    return client, scheme_name, block
+class Believer:
+    """Takes a trusted proxy's word for who the client is."""
+
+    def __init__(self, trusted_proxies: Sequence[Network]) -> None:
+        self._trusted_proxies = trusted_proxies
+        self._origins = Memo(self._read)
+
+    def believe(
+        self, peer: Peer, received: bytes, block: bytes, host: bytes
+    ) -> tuple[str, str, bytes]:
+        """The client's address and scheme, and the block to pass on.
+
+        `block` is `received` without the headers that policies own, which still count here.
+        """
+        said = b"".join(_statements(received))
+        passed_on = said if block is received else b"".join(_statements(block))
+        key = b"\0".join((peer.address.encode(), peer.scheme.encode(), host, said, passed_on))
+        client, scheme, restated = self._origins[key]
+        return client, scheme, _strip_restated(block) + restated
+
+    def _read(self, key: bytes) -> tuple[str, str, bytes]:
+        peer, peer_scheme, host, said, passed_on = key.split(b"\0")
+        hops = fields.tokens(_chains(said))
+        client = peer.decode()
+        # Each proxy appends the address that it saw, so all to the left of a stranger is hearsay.
+        for hop in reversed(hops[-_MAX_HOPS:]):
+            if (address := _parse_hop(hop[:64].decode("latin-1"))) is None:
+                break
+            client = str(address)
+            if not _is_within(address, self._trusted_proxies):
+                break
+        last_scheme = (fields.tokens(_schemes(said)) or [peer_scheme])[-1]
+        scheme = "https" if last_scheme in (b"https", b"wss") else "http"
+        restated = fields.line(b"X-Forwarded-For", b", ".join([*hops, peer]))
+        restated += fields.line(b"X-Real-IP", client.encode())
+        stated = dict(fields.pairs(passed_on))
+        for name, value in fields.split(read_host(host, scheme)[1]):
+            if name.lower() not in stated:
+                restated += fields.line(name, value)
+        return client, scheme, restated
 
 
 def request_id_in(block: bytes) -> bytes | None:

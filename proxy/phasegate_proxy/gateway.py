@@ -45,6 +45,7 @@ class Gateway:
         self.relays: Watch[Relay] = Watch()
         self.mirrors = Mirrors(configuration.backends, self.relays)
         self._router = configuration.router
+        self._believe = forwarded.Believer(trusted_proxies).believe
         self._ids = forwarded.new_request_ids()
 
     def open(
@@ -66,7 +67,7 @@ class Gateway:
         request_id = (head.is_forwarded and forwarded.request_id_in(headers)) or next(self._ids)
         origin = peer.headers
         if peer.trusted:
-            client, scheme, headers = forwarded.believe(peer, headers, host, self.trusted_proxies)
+            client, scheme, headers = self._believe(peer, head.headers, headers, host)
             origin = asked_for = b""
         elif head.is_forwarded:
             headers = forwarded.strip(headers)

@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from memory_proxy import app
 
+from e2e.harness.manifests import policy
 from phasegate_proxy.destinations import is_open_to_tenants
 from phasegate_proxy.settings import allowed_cpus
 from phasegate_proxy.wire.proxy_protocol import read_header
@@ -39,6 +40,16 @@ def test_the_client_is_the_last_hop_that_is_not_trusted(start, chain, client):
     assert sent.header("x-real-ip") == proxy.logged[0].client_ip == client
     assert sent.header("x-forwarded-for").endswith("10.0.0.1")
     assert (sent.header("x-forwarded-proto"), sent.header("x-forwarded-port")) == ("https", "443")
+
+
+def test_a_policy_that_sets_forwarded_headers_does_not_change_who_the_client_is(start):
+    names = dict.fromkeys(("X-Forwarded-For", "X-Forwarded-Proto", "X-Forwarded-Host"), "x")
+    skipped = policy(rewrite=[{"when": "false", "headers": {"set": names}}])
+    proxy = start(app(skipped), trusted=["10.0.0.0/8"])
+    headers = ["X-Forwarded-For: 203.0.113.5", "X-Forwarded-Proto: https", "X-Forwarded-Host: evil"]
+    sent = proxy.fetch("/", *headers, client=proxy.connect("10.0.0.1")).sent
+    assert (proxy.logged[0].client_ip, proxy.logged[0].scheme) == ("203.0.113.5", "https")
+    assert sent.header("x-forwarded-host") == "app.example.com"
 
 
 def test_a_request_id_is_kept_only_if_it_is_fit_to_log(proxy):
