@@ -29,6 +29,8 @@ class Case:
     requests: Sequence[bytes] = field(default_factory=lambda: [request()])
     status: int = 200
     answers: Sequence[bytes] = field(default_factory=lambda: [answer()])
+    trusted: bool = False
+    """Whether the client is a trusted proxy."""
     records: bool = True
     """Whether requests reach the metrics and the access log."""
 
@@ -63,12 +65,14 @@ def _keys() -> manifests.Manifest:
     return manifests.secret("keys", {"public.pem": identities(100).public_pem})
 
 
+_BALANCER_HEADERS = ("X-Forwarded-For: 203.0.113.9", "X-Forwarded-Proto: https")
 _REWRITE = {"path": {"prefix": "/v1/", "to": "/v2/"}}
 _JWT = {"jwt": {"secretRef": {"name": "keys", "key": "public.pem"}}}
 
 CASES: dict[str, Callable[[], Case]] = {
     "plain": Case,
     "varied": _varied,
+    "behind-balancer": lambda: Case(requests=[request(*_BALANCER_HEADERS)], trusted=True),
     "unrecorded": lambda: Case(records=False),
     "browser": lambda: Case(requests=[request(headers=BROWSER_HEADERS)]),
     "gateway": lambda: _gateway(100_000_000, 200),

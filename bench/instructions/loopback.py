@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from ipaddress import ip_network
 from itertools import cycle
 from operator import attrgetter
 from types import SimpleNamespace
@@ -49,10 +50,11 @@ class Loopback:
         services = Services(limits, time.time, scripts=scripts)
         configuration = Configuration(services, Backends(Destinations()))
         recorder = Recorder(SimpleNamespace(unsent_bytes=0, send=id))
-        gateway = Gateway(configuration, (), recorder.record if case.records else id)
+        trusted = [ip_network("198.51.100.0/24")] if case.trusted else []
+        gateway = Gateway(configuration, trusted, recorder.record if case.records else id)
         scripts.attach(gateway)
         self._configured = asyncio.ensure_future(scripts.apply(rendered.update))
-        peer = make_peer("198.51.100.7", "http", ())
+        peer = make_peer("198.51.100.7", "http", trusted)
         clients = Clients(gateway, ClientLimits())
         self._clients = [
             _Transport(Http1Server(clients, lambda _: peer)) for _ in range(CONNECTIONS)
