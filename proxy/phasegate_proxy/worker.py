@@ -141,6 +141,7 @@ class Worker:
         async for message in self._channel.messages():
             if isinstance(message, Configure):
                 await self._scripts.apply(message.update)
+                self._listeners.renew_handshakes()
                 while sockets:  # not before there are routes
                     scheme, listener = sockets.popitem()
                     await self._listeners.listen(listener, scheme)
@@ -171,7 +172,7 @@ class Worker:
         self._listeners.close()
         self._clients.drain()
         deadline = time.monotonic() + self._settings.drain_timeout
-        while (self._clients or self._listeners.handshakes) and time.monotonic() < deadline:  # noqa: ASYNC110
+        while self._clients and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(_TICK)
         for client in list(self._clients):
             client.drop()

@@ -1,6 +1,9 @@
 """What all connections share."""
 
 import asyncio
+import socket
+import struct
+from contextlib import suppress
 from typing import cast
 
 _MAX_HELD_BYTES = 16 * 1024
@@ -43,7 +46,7 @@ class Connection(asyncio.Protocol):
         return self.transport in _held
 
     def write_eof(self) -> bool:
-        """Close the sending side only. TLS cannot."""
+        """Close the sending side only. TLS to a backend cannot."""
         self.write_now()
         possible = not self.transport.is_closing() and self.transport.can_write_eof()
         if possible:
@@ -53,6 +56,15 @@ class Connection(asyncio.Protocol):
     def close(self) -> None:
         self.write_now()
         self.transport.close()
+
+    def reset(self) -> None:
+        """Close so that the peer sees an error. `abort` alone sends an orderly end."""
+        self.write_now()
+        with suppress(OSError):
+            if not self.transport.is_closing():
+                handle = self.transport.get_extra_info("socket")
+                handle.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.transport.abort()
 
     def pause_reading(self) -> None:
         if not self.transport.is_closing():

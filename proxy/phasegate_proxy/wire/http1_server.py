@@ -139,6 +139,12 @@ class Http1Server(Connection):
         if not (self._exchange or self._pending or self._is_congested or self._is_closing):
             self.deadline = min(self.deadline, monotonic() + DRAIN_IDLE_SECONDS)
 
+    def shut_down(self) -> None:
+        """Take no further request."""
+        self._keep_alive = False
+        if not (self._exchange or self._is_closing):
+            self._close()
+
     def drop(self) -> None:
         self.write_now()
         self.transport.abort()
@@ -196,7 +202,7 @@ class Http1Server(Connection):
     def abort(self) -> None:
         self._exchange = self._reader = self._body = None
         if self._is_old:  # an orderly close would pass for the body's end
-            self.drop()
+            self.reset()
         else:
             self._close()
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import socket
 from contextlib import suppress
 from time import monotonic
 
@@ -68,18 +67,20 @@ class _End(Connection):
         self.transport.abort()
 
 
-async def pass_through(client: socket.socket, backend: Backend, clients: Clients) -> None:
-    """Raises `OSError` if no endpoint can be reached."""
+async def pass_through(
+    client: asyncio.Transport, hello: bytes, backend: Backend, clients: Clients
+) -> None:
+    """Take over `client`, which is paused. Raises `OSError` if no endpoint can be reached."""
     near, far = _End(clients), _End(clients)
     near.other, far.other = far, near
     await _connect(backend, far)
-    try:
-        await asyncio.get_running_loop().connect_accepted_socket(lambda: near, client)
-    except BaseException:
+    if client.is_closing() or far.transport.is_closing():
         far.drop()
-        raise
-    if far.transport.is_closing():
-        near.drop()
+        raise ConnectionResetError("one side closed at once")
+    client.set_protocol(near)
+    near.connection_made(client)
+    near.resume_reading()
+    near.data_received(hello)
 
 
 async def _connect(backend: Backend, end: _End) -> None:

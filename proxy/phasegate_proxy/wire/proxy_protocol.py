@@ -26,7 +26,7 @@ def read_header(data: bytes) -> tuple[int, str | None] | None:
 
 def _read_text(data: bytes) -> tuple[int, str | None] | None:
     if line := _V1_LINE.match(data):
-        return line.end(), str(ip_address(line[1].decode())) if line[1] else None
+        return line.end(), _spelled(line[1].decode()) if line[1] else None
     if b"\n" in data or len(data) == _V1_MAX_BYTES:
         raise ValueError("the PROXY header is malformed")
     return None
@@ -43,4 +43,10 @@ def _read_binary(data: bytes) -> tuple[int, str | None] | None:
         return length, None
     if length < _V2_FIXED_BYTES + 2 * size + 4:
         raise ValueError("the PROXY header is too short for its addresses")
-    return length, str(ip_address(data[_V2_FIXED_BYTES : _V2_FIXED_BYTES + size]))
+    return length, _spelled(data[_V2_FIXED_BYTES : _V2_FIXED_BYTES + size])
+
+
+def _spelled(given: str | bytes) -> str:
+    """A dual-stack balancer names an IPv4 client in IPv6 form, which no IPv4 rule would match."""
+    address = ip_address(given)
+    return str((address.version == 6 and address.ipv4_mapped) or address)

@@ -6,6 +6,7 @@ module is imported, before workers fork, so any worker of a pod resumes any othe
 
 import logging
 import ssl
+import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -32,6 +33,7 @@ def _new_context() -> ssl.SSLContext:
     context.options |= ssl.OP_NO_RENEGOTIATION
     context.set_ciphers("ECDHE+AES128+AESGCM:ECDHE+AESGCM:ECDHE+CHACHA20")
     context.set_alpn_protocols(["h2", "http/1.1"])
+    context.num_tickets = 1
     return context
 
 
@@ -62,10 +64,15 @@ class ServerTls:
         self._snapshot = configuration.snapshot
         self._router = configuration.router
         self._depths: dict[tuple[ClientAuthority, str], int] = {}
+        self.shared_context = _SHARED
         _SHARED.sni_callback = self._present_certificate
+        sys.unraisablehook = _ignore_odd_names
 
     def hosts_for(self, name: str) -> list[Host]:
         return [self._snapshot.hosts[key] for key in self._router.keys_for(name)]
+
+    def authority_for(self, name: str) -> ClientAuthority | None:
+        return next(filter(None, (host.client_authority for host in self.hosts_for(name))), None)
 
     def context_for(self, name: str, authority: ClientAuthority | None) -> ssl.SSLContext:
         """The one to start on: a later switch cannot ask for a certificate, or limit versions."""
@@ -95,6 +102,7 @@ class ServerTls:
         return certificate if depth is not None and depth <= authority.verify_depth else {}
 
     def _present_certificate(self, connection: Any, name: str | None, _: object) -> None:
+        connection.asked_for = name
         connection.context = _context(self._certificate_for(_normalised(name)), None, None)
 
     def _certificate_for(self, name: str) -> Certificate:
@@ -102,6 +110,16 @@ class ServerTls:
             if host and (certificate := self._snapshot.certificates.get(host.certificate or "")):
                 return certificate
         return _LAST_RESORT
+
+
+def name_asked_for(connection: Any) -> str:
+    return _normalised(getattr(connection, "asked_for", None))
+
+
+def _ignore_odd_names(report: Any) -> None:
+    """`ssl` refuses a server name that is not ASCII, but would also print a traceback for it."""
+    if report.exc_type is not UnicodeDecodeError:
+        sys.__unraisablehook__(report)
 
 
 def _normalised(name: str | None) -> str:
@@ -136,14 +154,13 @@ def server_name_in(hello: bytes) -> str | None:
     incoming = ssl.MemoryBIO()
     incoming.write(hello)
     handshake: Any = _SNIFFER.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
-    handshake.asked_for = ""
     try:
         handshake.do_handshake()
     except ssl.SSLWantReadError:
         return None
     except ssl.SSLError:
         pass
-    return _normalised(handshake.asked_for)
+    return name_asked_for(handshake)
 
 
 def _note_name(handshake: Any, name: str | None, _: object) -> int:
@@ -160,18 +177,22 @@ def _describe(der: bytes) -> dict[str, Any]:
     """A client's certificate as expressions see it."""
     certificate = x509.load_der_x509_certificate(der)
     common_names = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
-    names = x509.SubjectAlternativeName([])
-    with suppress(x509.ExtensionNotFound):
-        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+
+    def names(kind: Any) -> list[str]:
+        with suppress(x509.ExtensionNotFound):
+            extension = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+            return extension.value.get_values_for_type(kind)
+        return []
+
     return {
         "subject": certificate.subject.rfc4514_string(),
         "commonName": common_names[0].value if common_names else "",
         "issuer": certificate.issuer.rfc4514_string(),
         "serial": f"{certificate.serial_number:x}",
         "fingerprint": certificate.fingerprint(hashes.SHA256()).hex(),
-        "dnsNames": names.get_values_for_type(x509.DNSName),
-        "uris": names.get_values_for_type(x509.UniformResourceIdentifier),
-        "emails": names.get_values_for_type(x509.RFC822Name),
+        "dnsNames": names(x509.DNSName),
+        "uris": names(x509.UniformResourceIdentifier),
+        "emails": names(x509.RFC822Name),
         "pem": certificate.public_bytes(_PEM).decode(),
         "escapedPem": quote(certificate.public_bytes(_PEM), safe=""),
     }
