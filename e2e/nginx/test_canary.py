@@ -39,14 +39,12 @@ def test_header_values(site, with_canary):
 
 
 @shows("canary-weight", "canary-weight-total")
-@pytest.mark.parametrize(
-    "weights", [{"canary-weight": "25"}, {"canary-weight": "250", "canary-weight-total": "1000"}]
-)
-def test_weights(site, with_canary, weights):
-    with_canary(weights)
-    with site.connect() as wire:
-        takers = [wire.request("/", site.host).header("x-backend") for _ in range(300)]
-    assert 35 < takers.count("next") < 120
+def test_weights(site, with_canary):
+    for more in ({"canary-weight": "25"}, {"canary-weight": "250", "canary-weight-total": "1000"}):
+        with_canary(more)
+        with site.connect() as wire:
+            takers = [wire.request("/", site.host).header("x-backend") for _ in range(300)]
+        assert 35 < takers.count("next") < 120
 
 
 @shows("affinity-canary-behavior")
