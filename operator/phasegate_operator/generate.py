@@ -6,6 +6,7 @@ import yaml
 
 from phasegate_core.spec.crd import PLURAL, custom_resource_definition
 from phasegate_core.spec.reference import reference_page
+from phasegate_operator.render.nginx.page import annotations_page
 
 COMMAND = "python -m phasegate_operator.generate"
 
@@ -21,6 +22,7 @@ def generated_files() -> dict[str, str]:
     return {
         f"crds/{PLURAL}.yaml": f"# {notice}\n{crd}",
         "docs/policy-reference.md": f"<!-- {notice} -->\n{reference_page()}",
+        "docs/nginx-annotations.md": f"<!-- {notice} -->\n{annotations_page()}",
     }
 
 

@@ -7,14 +7,14 @@ from phasegate_operator.render.nginx.row import Row
 
 _Guard = partial(Row, guard=True)
 _Routing = partial(Row, routing=True)
-_Buffer = partial(Row, support="unneeded")
+_Unneeded = partial(Row, support="unneeded")
 _Unsupported = partial(Row, parse=v.text, support="unsupported")
 _Cookie = partial(Row, needs="`affinity: cookie`")
 _Canary = partial(Row, needs="`canary: true`", routing=True)
 _Cors = partial(Row, needs="`enable-cors: true`")
 _Auth = partial(Row, needs="`auth-url`")
 _ClientTls = partial(Row, needs="`auth-tls-secret`")
-_BackendTls = partial(Row, needs="`proxy-ssl-secret` and a `backend-protocol` with TLS")
+_BackendTls = partial(Row, needs="a `backend-protocol` with TLS, and `proxy-ssl-secret`")
 _Global = partial(Row, needs="`global-rate-limit`", guard=True)
 
 _OWN_NAMESPACE = "It must be in the Ingress's namespace."
@@ -46,10 +46,10 @@ SECTIONS: dict[str, list[Row]] = {
         Row("use-port-in-redirects", v.boolean, "That redirect names port 443.", "false",
             key="use-port-in-redirects"),
         _Guard("permanent-redirect", v.location, "Answers with a redirect to this URL."),
-        Row("permanent-redirect-code", v.between(300, 308), "Its status.", "301",
-            needs="`permanent-redirect`"),
+        Row("permanent-redirect-code", v.between(300, 308),
+            "Its status. 300, 304, 305 and 306 become 302.", "301", needs="`permanent-redirect`"),
         _Guard("temporal-redirect", v.location, "The same, and it wins if both are set."),
-        Row("temporal-redirect-code", v.between(300, 307), "Its status.", "302",
+        Row("temporal-redirect-code", v.between(300, 307), "Its status, likewise.", "302",
             needs="`temporal-redirect`"),
         _Routing("from-to-www-redirect", v.boolean,
                  "Redirects the host's twin, with or without `www.`, to the host.", "false"),
@@ -82,7 +82,8 @@ SECTIONS: dict[str, list[Row]] = {
             "Seconds after which no new attempt starts. 0 is no limit.", "0",
             key="proxy-next-upstream-timeout"),
         Row("proxy-http-version", v.one_of("1.0", "1.1"), "The version spoken to the backend.",
-            "1.1", key="proxy-http-version"),
+            "1.1", differs="A chunked body or an upgrade is always sent as 1.1.",
+            key="proxy-http-version"),
         Row("upstream-vhost", v.line, "Replaces `Host`. `X-Forwarded-Host` keeps the client's."),
         _Routing("service-upstream", v.boolean, "Sends to the Service's cluster IP.", "false",
                  key="service-upstream"),
@@ -99,7 +100,7 @@ SECTIONS: dict[str, list[Row]] = {
         Row("upstream-hash-by-subset", v.boolean,
             "The hash chooses a group of endpoints, and chance one of them.", "false",
             needs="`upstream-hash-by`"),
-        Row("upstream-hash-by-subset-size", v.between(1, 1000), "Endpoints in a group.", "3",
+        Row("upstream-hash-by-subset-size", v.between(1, 64), "Endpoints in a group.", "3",
             needs="`upstream-hash-by-subset`"),
         Row("affinity", v.one_of("cookie"), "Keeps a client on one endpoint with a cookie.",
             differs="Cookies that ingress-nginx issued are replaced, so sessions move once when "
@@ -201,7 +202,8 @@ SECTIONS: dict[str, list[Row]] = {
     ],
     "External authentication": [
         _Guard("auth-url", v.url,
-               "Asks this service first: 2xx admits, 401 and 403 refuse, anything else gives 500.",
+               "Asks this service first: 2xx admits, 401 and 403 refuse, anything else gives 500. "
+               "Its host may be `$host` but no other variable, and an HTTPS one is verified.",
                key="global-auth-url"),
         _Auth("auth-signin", v.location, "Turns 401 into a redirect to this URL.",
               key="global-auth-signin"),
@@ -224,10 +226,6 @@ SECTIONS: dict[str, list[Row]] = {
         _Auth("auth-always-set-cookie", v.boolean,
               "Passes on its cookies whatever the response's status.", "false",
               key="global-auth-always-set-cookie"),
-        _Auth("auth-keepalive", v.number, "Idle connections kept to it."),
-        _Auth("auth-keepalive-requests", v.number, "Calls on one connection."),
-        _Auth("auth-keepalive-timeout", v.number, "Seconds that an idle connection is kept."),
-        _Auth("auth-keepalive-share-vars", v.boolean, "The call has the request's id."),
         Row("enable-global-auth", v.boolean, "If false, `global-auth-url` does not apply.", "true"),
     ],
     "Client TLS": [
@@ -257,8 +255,8 @@ SECTIONS: dict[str, list[Row]] = {
             "`ca.crt` to trust, and `tls.crt` and `tls.key` to present. " + _OWN_NAMESPACE,
             needs="a `backend-protocol` with TLS"),
         _BackendTls("proxy-ssl-verify", v.boolean, "Checks the backend's certificate.", "off"),
-        _BackendTls("proxy-ssl-verify-depth", v.between(0, 100),
-                    "Intermediate certificates allowed.", "1"),
+        Row("proxy-ssl-verify-depth", v.between(0, 100), "Intermediate certificates allowed.", "1",
+            needs="`proxy-ssl-verify: on`"),
         _BackendTls("proxy-ssl-name", v.line, "The name to verify and to ask for."),
         _BackendTls("proxy-ssl-server-name", v.boolean, "Sends that name in the handshake."),
         _BackendTls("proxy-ssl-protocols", v.listed(v.text),
@@ -311,13 +309,19 @@ SECTIONS: dict[str, list[Row]] = {
         _Guard("auth-snippet", v.text, "Directives for the call to `auth-url`."),
     ],
     "Buffer tunings": [
-        _Buffer("proxy-buffer-size", v.size, "A response's head may have 64 KiB."),
-        _Buffer("proxy-buffering", v.boolean, "Responses are always streamed."),
-        _Buffer("proxy-request-buffering", v.boolean, "Requests are always streamed."),
-        _Buffer("client-body-buffer-size", v.size, "No body is written to disk."),
-        _Buffer("proxy-buffers-number", v.number, "A slow client pauses the backend."),
-        _Buffer("proxy-busy-buffers-size", v.size, "A slow client pauses the backend."),
-        _Buffer("proxy-max-temp-file-size", v.size, "No body is written to disk."),
+        _Unneeded("proxy-buffer-size", v.size, "A response's head may have 64 KiB."),
+        _Unneeded("proxy-buffering", v.boolean, "Responses are always streamed."),
+        _Unneeded("proxy-request-buffering", v.boolean, "Requests are always streamed."),
+        _Unneeded("client-body-buffer-size", v.size, "No body is written to disk."),
+        _Unneeded("proxy-buffers-number", v.number, "A slow client pauses the backend."),
+        _Unneeded("proxy-busy-buffers-size", v.size, "A slow client pauses the backend."),
+        _Unneeded("proxy-max-temp-file-size", v.size, "No body is written to disk."),
+    ],
+    "Tunings of the pool to the auth service": [
+        _Unneeded("auth-keepalive", v.number, "Connections are always kept and shared."),
+        _Unneeded("auth-keepalive-requests", v.number, "A connection takes any number of calls."),
+        _Unneeded("auth-keepalive-timeout", v.number, "Idle connections close by themselves."),
+        _Unneeded("auth-keepalive-share-vars", v.boolean, "The call always has the request's id."),
     ],
     "Not supported": [
         _Unsupported("enable-modsecurity", effect=_NO_WAF, guard=True),

@@ -1,0 +1,143 @@
+"""Compatibility mode's quirks, headers and ConfigMap."""
+
+import gzip
+
+import pytest
+
+from e2e.harness import manifests
+from e2e.nginx.site import config_map, shows
+
+
+def controller(**data):
+    keys = {key.replace("_", "-"): value for key, value in data.items()}
+    return config_map("ingress-nginx-controller", keys, "ingress-nginx")
+
+
+@pytest.fixture(autouse=True)
+def no_configuration_left_behind(compat):
+    yield
+    compat.apply(controller())
+
+
+def test_an_open_ended_path_is_plain_text(site, compat):
+    for each, longer in ((site, 404), (compat, "web")):
+        each.serve({}, paths={"/a": "web"}, path_type="ImplementationSpecific")
+        assert [each.who(path) for path in ("/a/b", "/ab", "/A")] == ["web", longer, 404]
+
+
+def test_a_host_keeps_its_unmatched_paths(site, compat):
+    for each, unmatched in ((site, "web"), (compat, 404)):
+        each.serve({}, each.ingress(name="wild", host="*.example.com"), paths={"/a": "web"})
+        assert [each.who("/b"), each.who("/b", host="other.example.com")] == [unmatched, "web"]
+
+
+def test_of_equally_old_ingresses_the_last_by_name_wins(site, compat):
+    for each, winner in ((site, "web"), (compat, "other")):
+        other = each.service("other", each.backend("other"))
+        each.serve({}, other, each.ingress({}, {"/": "other"}, name="later"))
+        assert each.who() == winner
+
+
+def test_any_tls_entry_redirects_all_hosts(site, compat):
+    for each, status in ((site, 200), (compat, 308)):
+        ingress = each.ingress()
+        ingress["spec"]["tls"] = [{"hosts": ["elsewhere.example.org"]}]
+        each.apply(ingress)
+        assert each.get().status == status
+
+
+def test_the_default_body_size(site, compat):
+    for each, status in ((site, 204), (compat, 413)):
+        each.web.answer = lambda wire, _: wire.respond(204)
+        each.serve({})
+        assert each.who(method="PUT", body=bytes((1 << 20) + 1)) == status
+    policy = manifests.policy(namespace=compat.namespace, content={"proxy": {"maxBodySize": "2Mi"}})
+    compat.serve({}, policy)
+    assert compat.who(method="PUT", body=bytes((1 << 20) + 1)) == 204
+
+
+def test_headers(compat):
+    platform = manifests.platform_policy(rewrite=[{"headers": {"set": {"From_Platform": "1"}}}])
+    compat.serve({}, platform)
+    sent = {"X-Forwarded-For": "192.0.2.9", "X-Scheme": "https", "Proxy": "x", "With_Mark": "x"}
+    response = compat.get("/", sent | {"X-Request-ID": "mine"})
+    expected = {
+        "x-real-ip": "127.0.0.1",
+        "x-forwarded-for": "127.0.0.1",
+        "x-original-forwarded-for": "192.0.2.9",
+        "x-original-forwarded-host": None,
+        "x-forwarded-host": compat.host,
+        "x-forwarded-proto": "http",
+        "x-forwarded-scheme": "http",
+        "x-scheme": "http",
+        "x-forwarded-port": "80",
+        "x-request-id": "mine",
+        "proxy": None,
+        "with_mark": None,
+        "from_platform": "1",
+    }
+    assert {name: response.echoed.header(name) for name in expected} == expected
+    assert response.header("strict-transport-security") is None
+    assert compat.get(host="nobody.example.org").header("server") is None
+
+
+def test_the_config_map_gives_defaults_that_annotations_replace(compat):
+    keys = controller(proxy_body_size="4", whitelist_source_range="127.0.0.2", ssl_redirect="false")
+    own = {"proxy-body-size": "0", "allowlist-source-range": "127.0.0.1"}
+    compat.serve({}, keys, compat.ingress(own, {"/own": "web"}, name="own"), tls="absent")
+    upload = {"method": "PUT", "body": b"12345"}
+    assert [compat.who(), compat.who(client="127.0.0.2", **upload)] == [403, 413]
+    assert [compat.who("/own", **upload), compat.who("/own", client="127.0.0.2")] == ["web", 403]
+
+
+def test_keys_for_all_ingresses(compat):
+    keys = controller(
+        hsts_max_age="60",
+        hsts_preload="true",
+        add_headers="ingress-nginx/out",
+        proxy_set_headers="ingress-nginx/in",
+        hide_headers="X-Backend",
+        enable_underscores_in_headers="true",
+        use_gzip="true",
+        http_redirect_code="301",
+        limit_req_status_code="429",
+        block_cidrs="127.0.0.9",
+    )
+    going_out = config_map("out", {"X-Id": "$req_id", "X-Bad": "$nonsense"}, "ingress-nginx")
+    going_in = config_map("in", {"X-Client": "$remote_addr"}, "ingress-nginx")
+    limited = compat.ingress({"limit-rpm": "1"}, name="limited", host="limited.example.org")
+    compat.serve({}, keys, going_out, going_in, limited, tls="absent")
+    assert compat.redirect("/a") == (301, f"https://{compat.host}/a")
+    response = compat.get_tls("/", {"A_B": "1", "Accept-Encoding": "gzip"})
+    response.body = gzip.decompress(response.body)
+    seen = response.echoed
+    assert (seen.header("a_b"), seen.header("x-client")) == ("1", "127.0.0.1")
+    assert response.header("strict-transport-security") == "max-age=60; includeSubDomains; preload"
+    assert response.header("x-id") == seen.header("x-request-id")
+    assert response.header("x-backend") is response.header("x-bad") is None
+    assert [compat.who(host="limited.example.org") for _ in range(7)][-1] == 429
+    assert compat.who(host="limited.example.org", client="127.0.0.9") == 403
+
+
+@shows("enable-global-auth")
+def test_global_auth(compat):
+    judge = compat.backend("judge", answer=lambda wire, _: wire.respond(401))
+    keys = controller(
+        global_auth_url=f"http://{judge.address}/", global_auth_signin="https://sso.example/"
+    )
+    free = compat.ingress({"enable-global-auth": "false"}, {"/free": "web"}, name="free")
+    own = compat.ingress({"auth-url": f"http://{judge.address}/own"}, {"/own": "web"}, name="own")
+    compat.serve({}, keys, free, own)
+    assert [compat.who(path) for path in ("/", "/free", "/own")] == [302, "web", 401]
+
+
+def test_neither_a_typo_nor_a_deletion_opens_or_closes_everything(compat):
+    def verdicts(*objects):
+        compat.serve({}, *objects)
+        return [compat.who(), compat.who(client="127.0.0.2")]
+
+    assert verdicts(controller(whitelist_source_range="127.0.0.2/99")) == [503, 503]
+    assert verdicts(controller(whitelist_source_range="127.0.0.2")) == [403, "web"]
+    assert verdicts(controller(whitelist_source_range="127.0.0.2/99")) == [403, "web"]
+    assert verdicts() == [403, "web"]
+    assert verdicts(controller()) == ["web", "web"]
