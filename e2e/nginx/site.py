@@ -61,7 +61,9 @@ class Site:
 
     def ingress(self, annotations=None, paths=None, *, name="app", **options):
         options = {"host": self.host, "namespace": self.namespace} | options
-        return manifests.ingress(name, paths=paths, annotations=annotated(annotations or {}), **options)
+        return manifests.ingress(
+            name, paths=paths, annotations=annotated(annotations or {}), **options
+        )
 
     def apply(self, *objects, endpoints=None):
         """Serve these, and the Service `web`."""

@@ -58,7 +58,9 @@ def test_affinity_to_the_canary(site, with_canary, behavior, later):
 
 def test_the_main_ingress_guards_and_rewrites_for_its_canary(site, with_canary):
     main = {"allowlist-source-range": "127.0.0.2", "rewrite-target": "/new"}
-    with_canary({"canary-weight": "100", "upstream-vhost": "unused"}, main, {"/": "web", "/b": "web"})
+    with_canary(
+        {"canary-weight": "100", "upstream-vhost": "unused"}, main, {"/": "web", "/b": "web"}
+    )
     assert site.who() == 403
     response = site.get(client="127.0.0.2")
     assert (response.header("x-backend"), response.echoed.target) == ("next", "/new")

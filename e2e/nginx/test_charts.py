@@ -61,7 +61,10 @@ def redirect(response):
 
 
 def test_argo_cd(charts):
-    assert redirect(charts.plain("argo", "/applications/")) == (308, "https://argo.example.com/applications")
+    assert redirect(charts.plain("argo", "/applications/")) == (
+        308,
+        "https://argo.example.com/applications",
+    )
     page = charts.get("argo")
     assert taker(page) == "argo-ui"
     assert page.header("strict-transport-security") == "max-age=31536000; includeSubDomains"
@@ -82,7 +85,9 @@ def test_grafana_behind_oauth2_proxy(charts):
 
 def test_harbor(charts):
     charts.pods["harbor-core"].answer = lambda wire, _: wire.respond(202, "X-Backend: core")
-    assert taker(charts.get("registry", "/v2/a/blobs/uploads/1", method="PUT", body=LARGE)) == "core"
+    assert (
+        taker(charts.get("registry", "/v2/a/blobs/uploads/1", method="PUT", body=LARGE)) == "core"
+    )
     assert redirect(charts.get("registry", "/v2")) == (301, "https://registry.example.com/v2/")
     assert taker(charts.get("registry", "/config")) == "harbor-portal"
 

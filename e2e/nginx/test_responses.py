@@ -68,14 +68,18 @@ def test_error_pages_for_the_proxys_own_errors_only(site):
 
 
 def test_a_tenants_page_never_hears_of_what_the_platform_refused(site):
-    pages = with_pages(site, {}, manifests.platform_policy(access=[{"require": "!request.under('/x')"}]))
+    pages = with_pages(
+        site, {}, manifests.platform_policy(access=[{"require": "!request.under('/x')"}])
+    )
     assert (site.who("/x"), pages.requests) == (403, [])
 
 
 @shows("proxy-redirect-from", "proxy-redirect-to")
 def test_proxy_redirect(site):
     answering(site, f"Location: http://{site.host}:8080/next?a")
-    site.serve({"proxy-redirect-from": "http://$host:8080/", "proxy-redirect-to": "https://$host/a/"})
+    site.serve(
+        {"proxy-redirect-from": "http://$host:8080/", "proxy-redirect-to": "https://$host/a/"}
+    )
     assert site.redirect("/302") == (302, f"https://{site.host}/a/next?a")
 
 

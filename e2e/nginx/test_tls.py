@@ -60,7 +60,10 @@ def test_client_certificates(site, ca, root_authority, presenting):
 def test_clients_with_no_certificate(site, ca, mode):
     site.serve(MUTUAL | {"auth-tls-verify-client": mode}, ca)
     seen = site.get_tls("/", {"ssl-client-subject-dn": "CN=admin"}).echoed
-    assert (seen.header("ssl-client-verify"), seen.header("ssl-client-subject-dn")) == ("NONE", None)
+    assert (seen.header("ssl-client-verify"), seen.header("ssl-client-subject-dn")) == (
+        "NONE",
+        None,
+    )
 
 
 @shows("auth-tls-verify-depth")
@@ -79,7 +82,10 @@ def test_client_chain_depth(site, ca, root_authority, presenting):
 def test_error_page(site, ca):
     site.serve(MUTUAL | {"auth-tls-error-page": "https://help.example/certificate"}, ca)
     response = site.get_tls()
-    assert (response.status, response.header("location")) == (302, "https://help.example/certificate")
+    assert (response.status, response.header("location")) == (
+        302,
+        "https://help.example/certificate",
+    )
 
 
 @shows("auth-tls-match-cn")
@@ -145,7 +151,13 @@ def secure(site, root_authority):
         endpoints = [site.backend("tls", tls=context, answer=answer)]
         site.serve(annotations, site.secret("inner", data), endpoints=endpoints)
         response = site.get()
-        facts = dict(zip(("name", "version", "cipher", "client"), response.body.decode().split(), strict=False))
+        facts = dict(
+            zip(
+                ("name", "version", "cipher", "client"),
+                response.body.decode().split(),
+                strict=False,
+            )
+        )
         return SimpleNamespace(status=response.status, **facts)
 
     return serve
