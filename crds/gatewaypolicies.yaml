@@ -2179,7 +2179,7 @@ spec:
                               description: What replaces it. May hold `{{ expression }}`.
                               type: string
                       maxBodySize:
-                        description: Larger request bodies get 413, as in 10Mi. No limit by default.
+                        description: Larger request bodies get 413, as in 10Mi. By default `unlimited`.
                         x-kubernetes-int-or-string: true
                   script:
                     description: Runs a Python script's hook for this phase.

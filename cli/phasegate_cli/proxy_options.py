@@ -40,9 +40,9 @@ def proxy_settings(
     ] = None,
     access_log: Annotated[str, option("access-log", "A file, - or off.", "PATH")] = "-",
     access_log_format: Annotated[
-        str,
+        str | None,
         option("access-log-format", "json, nginx, or a line with nginx's $variables.", "FORMAT"),
-    ] = "json",
+    ] = None,
     otlp_endpoint: Annotated[
         str | None, option("otlp-endpoint", "Send traces to this OTLP/HTTP collector.", "URL")
     ] = None,
@@ -97,6 +97,7 @@ def proxy_settings(
     ):
         if is_wrong:
             raise typer.BadParameter(cause, param_hint=f"--{name}")
+    access_log_format = access_log_format or "json"
     parsed("access-log-format", formatter, access_log_format)
     return ProxySettings(
         http=listener("http", http),
@@ -131,6 +132,8 @@ def with_proxy_options(**defaults: object) -> Callable[[Command], Command]:
             for name in ("https", "admin"):
                 if values[name] == defaults[name]:
                     values[name] = _or_any_free_port(values[name])
+            if values.get("nginx_compat"):
+                values["access_log_format"] = values["access_log_format"] or "nginx"
             command(proxy_settings(**{name: values.pop(name) for name in shared}), **values)
 
         _, *parameters = inspect.signature(command).parameters.values()

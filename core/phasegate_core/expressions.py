@@ -63,6 +63,7 @@ _VARIABLES = {
     "request.rawQuery": (_TEXT, "query_text"),
     "request.authority": (_TEXT, "authority"),
     "request.id": (_TEXT, "id_text"),
+    "request.unixTime": (_TEXT, "unix_time"),
     "request.protocol": (_TEXT, "protocol"),
     "request.serviceName": (_TEXT, "service_name"),
     "request.servicePort": (_TEXT, "service_port"),

@@ -1,10 +1,12 @@
 """Compatibility mode's quirks, headers and ConfigMap."""
 
 import gzip
+import re
 
 import pytest
 
 from e2e.harness import manifests
+from e2e.harness.processes import wait_until
 from e2e.nginx.site import config_map, shows
 
 
@@ -82,12 +84,12 @@ def test_headers(compat):
 
 
 def test_the_config_map_gives_defaults_that_annotations_replace(compat):
-    keys = controller(proxy_body_size="4", whitelist_source_range="127.0.0.2", ssl_redirect="false")
-    own = {"proxy-body-size": "0", "allowlist-source-range": "127.0.0.1"}
+    keys = controller(proxy_body_size="4", whitelist_source_range="127.0.0.1", ssl_redirect="false")
+    own = {"proxy-body-size": "0", "allowlist-source-range": "127.0.0.2"}
     compat.serve({}, keys, compat.ingress(own, {"/own": "web"}, name="own"), tls="absent")
     upload = {"method": "PUT", "body": b"12345"}
-    assert [compat.who(), compat.who(client="127.0.0.2", **upload)] == [403, 413]
-    assert [compat.who("/own", **upload), compat.who("/own", client="127.0.0.2")] == ["web", 403]
+    assert [compat.who(client="127.0.0.2"), compat.who(**upload)] == [403, 413]
+    assert [compat.who("/own", client="127.0.0.2", **upload), compat.who("/own")] == ["web", 403]
 
 
 def test_keys_for_all_ingresses(compat):
@@ -121,7 +123,10 @@ def test_keys_for_all_ingresses(compat):
 
 @shows("enable-global-auth")
 def test_global_auth(compat):
-    judge = compat.backend("judge", answer=lambda wire, _: wire.respond(401))
+    def refuse_this_site(wire, request):
+        wire.respond(401 if compat.host in request.header("x-original-url") else 200)
+
+    judge = compat.backend("judge", answer=refuse_this_site)
     keys = controller(
         global_auth_url=f"http://{judge.address}/", global_auth_signin="https://sso.example/"
     )
@@ -136,8 +141,22 @@ def test_neither_a_typo_nor_a_deletion_opens_or_closes_everything(compat):
         compat.serve({}, *objects)
         return [compat.who(), compat.who(client="127.0.0.2")]
 
-    assert verdicts(controller(whitelist_source_range="127.0.0.2/99")) == [503, 503]
-    assert verdicts(controller(whitelist_source_range="127.0.0.2")) == [403, "web"]
-    assert verdicts(controller(whitelist_source_range="127.0.0.2/99")) == [403, "web"]
-    assert verdicts() == [403, "web"]
+    assert verdicts(controller(whitelist_source_range="127.0.0.1")) == ["web", 403]
+    assert verdicts(controller(whitelist_source_range="127.0.0.1/99")) == ["web", 403]
+    assert verdicts() == ["web", 403]
     assert verdicts(controller()) == ["web", "web"]
+
+
+def test_any_policy_outranks_the_defaults(compat):
+    compat.web.answer = lambda wire, _: wire.respond(204)
+    compat.serve({}, manifests.platform_policy(content={"proxy": {"maxBodySize": "2Mi"}}))
+    assert compat.who(method="PUT", body=bytes((1 << 20) + 1)) == 204
+
+
+def test_the_access_log(compat):
+    compat.serve({})
+    compat.get("/logged", {"User-Agent": "probe"})
+    line = r'127.0.0.1 - - \[.+\] "GET /logged HTTP/1.1" 200 \d+ "-" "probe" .* '
+    line += rf"\[{compat.namespace}-web-80\]"
+    log = compat.gateway.folder / "access.log"
+    assert wait_until(lambda: re.search(line, log.read_text()), "ingress-nginx's line")

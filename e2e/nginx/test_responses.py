@@ -1,7 +1,10 @@
 """Response headers, error pages and logs."""
 
+import time
+
 from e2e.harness import manifests
 from e2e.nginx.site import shows
+from e2e.observability.test_traces import Receiver
 
 
 def answering(site, *headers):
@@ -103,3 +106,34 @@ def test_rewrite_log(site):
     site.serve({"enable-rewrite-log": "true", "rewrite-target": "/new"})
     site.get("/before-rewriting")
     assert site.gateway.logged("/before-rewriting")["fields"] == {"rewrittenPath": "/new"}
+
+
+@shows("enable-opentelemetry", "opentelemetry-trust-incoming-span", "opentelemetry-operation-name")
+def test_tracing(run_gateway, own, site):
+    receiver = own(Receiver())
+    options = [f"--otlp-endpoint=http://{receiver.address}", "--trace-percent=0"]
+    site.gateway = run_gateway(arguments=options)
+    traced = {"enable-opentelemetry": "true", "opentelemetry-operation-name": "$request_method it"}
+    wary = site.ingress({"opentelemetry-trust-incoming-span": "false"}, {"/wary": "web"}, name="b")
+    site.serve(traced, wary)
+    trace = "ab" * 16
+    sent = {"traceparent": f"00-{trace}-{'cd' * 8}-01"}
+    assert trace in site.seen("/", sent).header("traceparent")
+    assert trace not in site.seen("/wary", sent).header("traceparent")
+    site.get("/new")
+    assert receiver.span("/new").name == "GET it"
+
+
+@shows("configuration-snippet", "server-snippet", "auth-snippet")
+def test_snippets(site):
+    judge = site.backend("judge")
+    annotations = {
+        "configuration-snippet": 'more_set_headers "X-Started: t=${msec}";',
+        "server-snippet": "location = /gone { return 410; }",
+        "auth-url": f"http://{judge.address}/",
+        "auth-snippet": "proxy_set_header X-Asked-For $host;",
+    }
+    site.serve(annotations)
+    assert abs(float(site.get().header("x-started")[2:]) - time.time()) < 60
+    assert judge.requests[0].header("x-asked-for") == site.host
+    assert site.who("/gone") == 410

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Mapping
 from http import HTTPStatus
+from time import monotonic, time
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import parse_qsl
 
@@ -140,6 +141,10 @@ class Request(Struct, eq=False):
     @property
     def id_text(self) -> str:
         return self.id.decode()
+
+    @property
+    def unix_time(self) -> str:
+        return f"{time() - monotonic() + self.started:.3f}"
 
     @property
     def service_name(self) -> str:

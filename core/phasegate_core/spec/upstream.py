@@ -1,6 +1,7 @@
 """Settings of `content.proxy`. A field left out falls to a wider policy, then to its default."""
 
 from collections.abc import Iterator
+from math import inf
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
@@ -17,13 +18,19 @@ from phasegate_core.spec.fields import (
     Size,
     Spec,
     Token,
+    checked,
     doc,
     size_in_bytes,
 )
 from phasegate_core.spec.tls import Ciphers, KeyPairRef, VerifyDepth, Versions, authority_problems
 
 Percent = Annotated[float, Meta(ge=0, le=100)]
+BodyLimit = Annotated[int | str, checked(lambda text, _: body_limit(text))]
 Count = Annotated[int, Meta(ge=1)]
+
+
+def body_limit(size: int | str) -> float:
+    return inf if size == "unlimited" else size_in_bytes(size)
 
 
 class Timeouts(Spec, frozen=True, kw_only=True):
@@ -239,7 +246,8 @@ class Proxy(Spec, frozen=True, kw_only=True):
         Replacements | None, doc("Replaces the start of such a cookie's Path.")
     ] = None
     max_body_size: Annotated[
-        Size | None, doc("Larger request bodies get 413, as in 10Mi. No limit by default.")
+        BodyLimit | None,
+        doc("Larger request bodies get 413, as in 10Mi. By default `unlimited`."),
     ] = None
 
     def problems(self) -> Iterator[tuple[str, str]]:

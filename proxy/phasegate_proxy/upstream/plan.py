@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from phasegate_core.snapshot import Certificate, Handshake, backend_key
 from phasegate_core.spec.fields import Secrets, ServiceRef, seconds, size_in_bytes
-from phasegate_core.spec.upstream import ErrorPages, Proxy, Retries
+from phasegate_core.spec.upstream import ErrorPages, Proxy, Retries, body_limit
 from phasegate_proxy.conditions import Test, compile_test
 from phasegate_proxy.request import Request
 from phasegate_proxy.upstream import rewrites
@@ -60,7 +60,7 @@ class Plan(Struct, eq=False, kw_only=True):
     """With their backend's key."""
     bandwidth: tuple[int, int] | None = None
     """Bytes a second, and bytes before that applies."""
-    max_body_size: int | None = None
+    max_body_size: float | None = None
     location_rewrite: rewrites.Rewrite | None = None
     cookie_domain_rewrite: rewrites.Rewrite | None = None
     cookie_path_rewrite: rewrites.Rewrite | None = None
@@ -187,5 +187,5 @@ def plan_parts(settings: Proxy, namespace: str, secrets: Secrets) -> PlanParts:
         if replacements is not None:
             parts[f"{name}_rewrite"] = build(replacements)
     if settings.max_body_size is not None:
-        parts["max_body_size"] = size_in_bytes(settings.max_body_size)
+        parts["max_body_size"] = body_limit(settings.max_body_size)
     return parts

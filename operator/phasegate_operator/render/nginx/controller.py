@@ -6,7 +6,7 @@ from typing import Any
 from phasegate_core.spec.policy import ResponseStep, RewriteStep
 from phasegate_core.spec.validation import Reading
 from phasegate_operator.render.interface import NginxSettings, ObjectKey, Problem, Settings
-from phasegate_operator.render.nginx import variables
+from phasegate_operator.render.nginx import redirects, upstream, variables
 from phasegate_operator.render.nginx.draft import PRIORITY
 from phasegate_operator.render.nginx.keys import BROKEN, KEYS, setting, why_ignored
 from phasegate_operator.render.objects import Data, texts
@@ -94,7 +94,11 @@ class Controller:
             "targetRefs": [{"kind": "IngressClass"}],
             "priority": PRIORITY,
             "rewrite": [{"headers": request}],
+            "content": {"proxy": upstream.defaults(value)},
             "response": response,
+            "tls": redirects.https_settings(
+                value("use-port-in-redirects"), True, int(value("http-redirect-code"))
+            ),
             "log": [{"silence": True}] if value("disable-access-log") else [],
         }
         origins = {"spec.rewrite": "data.proxy-set-headers", "spec.response": "data.add-headers"}

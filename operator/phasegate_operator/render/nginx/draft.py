@@ -90,10 +90,6 @@ class Draft:
             return self.given[name]
         return self.configured.get(ROWS[name].key, DEFAULTS.get(name))
 
-    def chosen(self, name: str) -> Any:
-        """The same, where a default is a quirk that only compatibility mode reproduces."""
-        return self[name] if self.settings.nginx.compat or name in self.given else None
-
     def forget_defaults(self, start: str) -> None:
         """Disregard the ConfigMap's keys that start with this."""
         self.configured = {k: v for k, v in self.configured.items() if not k.startswith(start)}

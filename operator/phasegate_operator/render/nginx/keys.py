@@ -60,13 +60,13 @@ BROKEN = "/broken"
 """No ConfigMap can have this key."""
 
 OPTIONS = {
-    "use-forwarded-headers": "--trusted-proxy",
-    "enable-real-ip": "--trusted-proxy",
-    "proxy-real-ip-cidr": "--trusted-proxy",
-    "compute-full-forwarded-for": "--trusted-proxy",
-    "use-proxy-protocol": "--proxy-protocol",
-    "log-format-upstream": "--access-log-format",
-    "worker-processes": "--workers",
+    "use-forwarded-headers": "--trusted-proxy (chart: proxy.trustedProxies)",
+    "enable-real-ip": "--trusted-proxy (chart: proxy.trustedProxies)",
+    "proxy-real-ip-cidr": "--trusted-proxy (chart: proxy.trustedProxies)",
+    "compute-full-forwarded-for": "--trusted-proxy (chart: proxy.trustedProxies)",
+    "use-proxy-protocol": "--proxy-protocol (chart: proxy.proxyProtocol)",
+    "log-format-upstream": "--access-log-format (chart: proxy.accessLogFormat)",
+    "worker-processes": "--workers (chart: proxy.workers)",
     "enable-opentelemetry": "--otlp-endpoint",
     "otlp-collector-host": "--otlp-endpoint",
 }
@@ -88,5 +88,8 @@ def setting(values: Mapping[str, Any], key: str) -> Any:
 def why_ignored(key: str, text: str) -> str | None:
     """What to say about a key that is not in `KEYS`, if anything is lost."""
     if key in OPTIONS:
-        return None if text == "false" else f"has no effect; give the proxy {OPTIONS[key]} instead"
+        advice = f"is not read; make sure that the proxy has {OPTIONS[key]}"
+        if OPTIONS[key].startswith(("--trusted-proxy", "--proxy-protocol")):
+            advice += ", or source ranges and limits will see the load balancer's address"
+        return None if text == "false" else advice
     return None if _UNNEEDED.fullmatch(key) else "has no effect here"

@@ -21,7 +21,8 @@ request. Another {unneeded} tune what Phasegate does not have, and {unsupported}
 
 | Case | Result |
 |---|---|
-| A *guard* (marked †) has a bad value, lacks what it needs, is not supported, or is slightly misspelt | The Ingress answers 503, and its status says why. |
+| A *guard* (marked †) has a bad value, lacks what it needs, is not supported, or is slightly \
+misspelt | The Ingress answers 503, and its status says why. |
 | Any other annotation is like that | It is left out or takes its default, with a warning. |
 | The value is empty | As if it were not set. |
 
@@ -82,7 +83,7 @@ def _introduction() -> str:
 def annotations_page() -> str:
     names = sorted([*variables.EXPRESSIONS, "namespace", "ingress_name"])
     twins = ((f"`{row.key}`", f"`{row.name}`") for row in ROWS.values() if row.key)
-    options = ((f"`{key}`", f"`{option}`") for key, option in OPTIONS.items())
+    options = ((f"`{key}`", option) for key, option in OPTIONS.items())
     parts = [
         _introduction(),
         *(

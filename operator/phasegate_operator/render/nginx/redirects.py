@@ -1,5 +1,7 @@
 """Redirects, and the other names of a host."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from phasegate_core.snapshot import ANY_HOST, Redirection
@@ -45,12 +47,19 @@ def _to_https(draft: Draft) -> None:
     wanted, forced = draft["ssl-redirect"], draft["force-ssl-redirect"]
     if forced or not wanted:
         draft.set("ssl-redirect", "tls.redirect", forced)
-    port = ":443" if draft["use-port-in-redirects"] else ""
-    target = _TRIMMED_TARGET if draft.chosen("preserve-trailing-slash") is False else _TARGET
-    if port or target is not _TARGET:
-        draft.set("ssl-redirect", "tls.redirectTo", f"https://{{{{ request.host }}}}{port}{target}")
-    if _status(draft) != 308:
-        draft.set("ssl-redirect", "tls.redirectStatus", _status(draft))
+    if not draft.given.keys().isdisjoint(("use-port-in-redirects", "preserve-trailing-slash")):
+        is_said = draft.settings.nginx.compat or "preserve-trailing-slash" in draft.given
+        trims = is_said and not draft["preserve-trailing-slash"]
+        settings = https_settings(draft["use-port-in-redirects"], trims, _status(draft))
+        for field, value in settings.items():
+            draft.set("ssl-redirect", f"tls.{field}", value)
+
+
+def https_settings(names_port: bool, trims: bool, status: int) -> dict[str, Any]:
+    to = (
+        "https://{{ request.host }}" + ":443" * names_port + (_TRIMMED_TARGET if trims else _TARGET)
+    )
+    return {"redirectTo": to, "redirectStatus": status}
 
 
 def _fixed(draft: Draft) -> None:

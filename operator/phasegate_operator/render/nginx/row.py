@@ -19,7 +19,9 @@ class Row(Struct, frozen=True):
     effect: str
     default: str = ""
     differs: str = ""
-    """How its effect always departs from that under ingress-nginx."""
+    """How its effect departs from that under ingress-nginx."""
+    differs_if: str = ""
+    """A pattern for the values that `differs` is about."""
     support: Literal["applied", "unneeded", "unsupported"] = "applied"
     guard: bool = False
     """It could refuse a request, so the Ingress closes if it cannot be applied."""

@@ -28,7 +28,8 @@ SECTIONS: dict[str, list[Row]] = {
         Row("rewrite-target", v.line,
             "Replaces the whole path; `$1` to `$9` are the groups of the rule's path. Implies "
             "`use-regex`. A URL answers 302.",
-            differs="The client's escapes, such as `%2F`, reach the backend as they were sent."),
+            differs="The client's escapes, such as `%2F`, reach the backend as they were sent.",
+            differs_if=r"\$"),
         _Routing("use-regex", v.boolean,
                  "Every path that the namespace has on the host becomes a pattern.", "false"),
         _Routing("app-root", v.path, "Redirects `/` of the host to this path, with 302."),
@@ -75,6 +76,7 @@ SECTIONS: dict[str, list[Row]] = {
             "What makes a request go to another endpoint.", "error timeout",
             differs="Once sent, only GET, HEAD and OPTIONS are repeated, whatever "
             "`non_idempotent` says. Only `off` stops retries after connection errors.",
+            differs_if=r"non_idempotent|^(?!.*\b(error|off)\b)",
             key="proxy-next-upstream"),
         Row("proxy-next-upstream-tries", v.number, "Attempts in all, up to 10. 0 means 10.", "3",
             key="proxy-next-upstream-tries"),
@@ -82,7 +84,7 @@ SECTIONS: dict[str, list[Row]] = {
             "Seconds after which no new attempt starts. 0 is no limit.", "0",
             key="proxy-next-upstream-timeout"),
         Row("proxy-http-version", v.one_of("1.0", "1.1"), "The version spoken to the backend.",
-            "1.1", differs="A chunked body or an upgrade is always sent as 1.1.",
+            "1.1", differs="A chunked body or an upgrade is always sent as 1.1.", differs_if="0",
             key="proxy-http-version"),
         Row("upstream-vhost", v.line, "Replaces `Host`. `X-Forwarded-Host` keeps the client's."),
         _Routing("service-upstream", v.boolean, "Sends to the Service's cluster IP.", "false",
@@ -90,7 +92,7 @@ SECTIONS: dict[str, list[Row]] = {
         Row("connection-proxy-header", v.one_of("keep-alive", "close", "upgrade"),
             "The `Connection` header sent to the backend.",
             differs="A request that asks for an upgrade always gets `Connection: upgrade`, and "
-            "no other does."),
+            "no other does.", differs_if="(?i)upgrade|close"),
     ],
     "Balancing and affinity": [
         Row("load-balance", v.one_of("round_robin", "ewma"), "How an endpoint is chosen.",
@@ -335,6 +337,21 @@ SECTIONS: dict[str, list[Row]] = {
     ],
 }
 # fmt: on
+
+RETIRED = frozenset(
+    (
+        "add-base-url",
+        "base-url-scheme",
+        "grpc-backend",
+        "secure-backends",
+        "secure-verify-ca-secret",
+        "session-cookie-hash",
+        "upstream-fail-timeout",
+        "upstream-max-fails",
+        "websocket-services",
+    )
+)
+"""Names that old charts still write."""
 
 ROWS = {row.name: row for rows in SECTIONS.values() for row in rows}
 DEFAULTS = {row.name: row.parse(row.default) for row in ROWS.values() if row.default}

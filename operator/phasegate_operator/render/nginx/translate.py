@@ -1,5 +1,6 @@
 """From one Ingress with annotations to plain routes, GatewayPolicy specs and findings."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import lru_cache
@@ -22,7 +23,7 @@ from phasegate_operator.render.nginx import (
 from phasegate_operator.render.nginx.draft import Draft
 from phasegate_operator.render.nginx.keys import BROKEN
 from phasegate_operator.render.nginx.row import PREFIX, Finding, field_of
-from phasegate_operator.render.nginx.table import ROWS
+from phasegate_operator.render.nginx.table import RETIRED, ROWS
 from phasegate_operator.render.objects import Data
 from phasegate_operator.render.routes import RouteSet
 
@@ -39,7 +40,7 @@ _TRANSLATORS: tuple[Callable[[Draft], None], ...] = (
 """Within one slot, steps keep this order."""
 
 _HOST_GUARDS = ("auth-tls-secret", "auth-tls-match-cn", "server-snippet")
-_OFF = (False, "false", "off", "0")
+_OFF: tuple[object, ...] = (False, "false", "off", "0", [])
 
 
 class Translation(Struct, frozen=True):
@@ -76,9 +77,13 @@ def translate(
 def _parse(draft: Draft, written: Mapping[str, str]) -> None:
     for name, value in written.items():
         row = ROWS.get(name)
-        if row is None:
+        if name in RETIRED:
+            draft.differs(name, "has no effect, here or in current versions of ingress-nginx")
+        elif row is None:
             meant = _probably_meant(name)
-            report = draft.close if meant and ROWS[meant].guard else draft.warn
+            # Misspelt snippets are copied about, and are seldom meant to refuse anyone.
+            guards = meant and ROWS[meant].guard and not meant.endswith("-snippet")
+            report = draft.close if guards else draft.warn
             report(name, "unknown annotation" + (f"; did you mean {meant}?" if meant else ""))
         elif row.alias_of and written.get(row.alias_of):
             draft.warn(name, f"has no effect, since {row.alias_of} is set too")
@@ -95,7 +100,8 @@ def _probably_meant(name: str) -> str | None:
 
 
 def _findings(draft: Draft, written: Mapping[str, str]) -> Iterator[Finding]:
-    for name in written:
+    failed = [name for name, found in draft.findings.items() if any(f.closes for f in found)]
+    for name, value in written.items():
         if name in draft.findings:
             continue
         main = ROWS[name].alias_of or name
@@ -103,8 +109,9 @@ def _findings(draft: Draft, written: Mapping[str, str]) -> Iterator[Finding]:
         if row.support == "unneeded":
             yield Finding(name, "works", f"It is not needed. {row.effect}")
         elif main in draft.used and main in draft.given:
-            yield Finding(name, "differs" if row.differs else "works", row.differs)
-        elif draft.given.get(main, False) in _OFF:
+            differs = row.differs if row.differs and re.search(row.differs_if, value) else ""
+            yield Finding(name, "differs" if differs else "works", differs)
+        elif draft.given.get(main, False) in _OFF or any(f"`{n}`" in row.needs for n in failed):
             yield Finding(name, "works")
         else:
             why = f"needs {row.needs}" if row.needs else f"is not supported. {row.effect}"

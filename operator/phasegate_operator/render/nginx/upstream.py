@@ -1,5 +1,6 @@
 """How requests are relayed: limits, timeouts, retries, balancing, affinity and mirroring."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,10 +12,12 @@ from phasegate_operator.render.routes import Route
 
 _MAX_ATTEMPTS = 10
 _TIMEOUTS = {
-    "proxy-connect-timeout": ("connect",),
-    "proxy-read-timeout": ("read", "idle"),
-    "proxy-send-timeout": ("send",),
+    "connect": "proxy-connect-timeout",
+    "read": "proxy-read-timeout",
+    "idle": "proxy-read-timeout",
+    "send": "proxy-send-timeout",
 }
+_RETRIES = ("proxy-next-upstream", "proxy-next-upstream-tries", "proxy-next-upstream-timeout")
 _MISREADS_SAME_SITE_NONE = (
     r"Chrom(?:e|ium)/(?:5[1-9]|6[0-6])\.|(?:iPhone|CPU) OS 12_"
     r"|UCBrowser/(?:\d|1[01]|12\.(?:\d|1[0-2]))\."
@@ -26,11 +29,13 @@ def translate(draft: Draft) -> None:
     def relay(name: str, field: str, value: Any) -> None:
         draft.set(name, f"content.proxy.{field}", value)
 
-    relay("proxy-body-size", "maxBodySize", draft.chosen("proxy-body-size") or None)
-    for name, fields in _TIMEOUTS.items():
-        for field in fields if (seconds := draft.chosen(name)) else ():
-            relay(name, f"timeouts.{field}", f"{seconds}s")
-    relay("proxy-next-upstream", "retries", _retries(draft))
+    if "proxy-body-size" in draft.given:
+        relay("proxy-body-size", "maxBodySize", draft["proxy-body-size"] or "unlimited")
+    for field, name in _TIMEOUTS.items():
+        if name in draft.given:
+            relay(name, f"timeouts.{field}", f"{draft[name]}s")
+    if not draft.given.keys().isdisjoint(_RETRIES):
+        relay("proxy-next-upstream", "retries", _retries(*(draft[name] for name in _RETRIES)))
     relay("upstream-hash-by", "balancing", _balancing(draft))
     relay("mirror-target", "mirror", _mirror(draft))
     if draft["proxy-http-version"] == "1.0" and "GRPC" not in (draft["backend-protocol"] or ""):
@@ -48,15 +53,20 @@ def translate(draft: Draft) -> None:
         _affinity(draft)
 
 
+def defaults(value: Callable[[str], Any]) -> dict[str, Any]:
+    """`content.proxy` for all of compatibility mode. These keys are named as their annotations."""
+    return {
+        "maxBodySize": value("proxy-body-size") or "unlimited",
+        "timeouts": {field: f"{value(name)}s" for field, name in _TIMEOUTS.items()},
+        "retries": _retries(*map(value, _RETRIES)),
+    }
+
+
 def _to_cluster_ip(route: Route) -> Route:
     return replace(route, backend=route.backend and route.backend._replace(cluster_ip=True))
 
 
-def _retries(draft: Draft) -> dict[str, Any] | None:
-    names = [f"proxy-next-upstream{ending}" for ending in ("", "-tries", "-timeout")]
-    if all(draft.chosen(name) is None for name in names):
-        return None
-    triggers, tries, within = (draft[name] for name in names)
+def _retries(triggers: list[str], tries: int, within: int) -> dict[str, Any]:
     retries = {
         "attempts": 1 if "off" in triggers else min(tries or _MAX_ATTEMPTS, _MAX_ATTEMPTS),
         "statuses": [int(word[5:]) for word in triggers if word.startswith("http_")],

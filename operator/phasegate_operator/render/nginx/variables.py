@@ -37,6 +37,7 @@ _NAMES = {
     "request.path": ("uri", "document_uri"),
     "request.rawQuery": ("args", "query_string"),
     "request.id": ("req_id", "request_id"),
+    "request.unixTime": ("msec",),
     "request.protocol": ("server_protocol",),
     "request.serviceName": ("service_name",),
     "request.servicePort": ("service_port",),
