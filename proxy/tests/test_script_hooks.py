@@ -310,12 +310,15 @@ def test_a_header_that_a_script_sets_cannot_come_from_the_client(run):
         def access(ctx):
             if "ann" in ctx.request.query:
                 ctx.request.headers["X-User"] = "ann"
+                ctx.request.headers[ctx.params["also"]] = "ann"
             ctx.request.headers["x-lang"] = ctx.request.headers.get("x-lang", "").lower()
         """
-    step = {"script": {"name": "hook", "setsHeaders": ["X-Role"]}, "when": "request.path == '/'"}
+    script = {"name": "hook", "setsHeaders": ["X-Role"], "params": {"also": "X-Name"}}
+    step = {"script": script, "when": "request.path == '/'"}
     proxy = run(source, step)
     for target in ("/", "/skipped"):
-        sent = proxy.fetch(target, "x-user: root", "X_User: root", "X-Role: root").sent
+        forged = (f"{name}: root" for name in ("x-user", "X_User", "X-Role", "X-Name"))
+        sent = proxy.fetch(target, *forged).sent
         assert "root" not in json.dumps(sent.headers)
     sent = proxy.fetch("/?ann", "X-Lang: EN").sent
     assert (sent.header("x-user"), sent.header("x-lang")) == ("ann", "en")

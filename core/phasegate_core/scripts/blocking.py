@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 
-from phasegate_core.scripts.module import HOOKS, Function, Module
+from phasegate_core.scripts.module import HOOKS, Function, Module, mentioned_name
 
 _VERBS = "get post put patch delete head options request"
 _FILE_METHODS = "open read_text read_bytes write_text write_bytes"
@@ -60,12 +60,6 @@ def refuse_blocking_calls(modules: Collection[Module]) -> None:
                 for matches, verdict in _RULES:
                     if matches(name):
                         module.refuse(node, f"{name} {verdict}")
-
-
-def mentioned_name(node: ast.AST) -> str | None:
-    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-        return node.id
-    return node.attr if isinstance(node, ast.Attribute) else None
 
 
 def _scope_of(module: Module, node: ast.AST) -> _Scope | None:
@@ -124,7 +118,9 @@ def _with_assignments(module: Module) -> dict[str, str]:
             ) if name not in module.aliases:
                 full = _full_name(value, aliases, module)
                 # What a function returns, such as a reply, is not itself a client.
-                if "." in full and not re.search(r"\.[a-z_]+(?<!from_url)(?<!session)\(\)", full):
+                if "." in full and not re.search(
+                    r"\.[a-z_]+(?<!from_url)(?<!session)(?<!socket)\(\)", full
+                ):
                     aliases[name] = full
     return aliases
 

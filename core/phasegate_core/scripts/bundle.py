@@ -1,11 +1,10 @@
 """The modules of one ConfigMap, checked together."""
 
 from collections.abc import Mapping
-from functools import cache
 from hashlib import sha256
 
 from phasegate_core.scripts.blocking import refuse_blocking_calls
-from phasegate_core.scripts.headers import HeaderUse, headers_set_by
+from phasegate_core.scripts.headers import HeaderSearch
 from phasegate_core.scripts.module import Mistake, Module
 from phasegate_core.snapshot import ScriptRevision
 
@@ -29,16 +28,15 @@ class Bundle:
         self.sources = {digests[name]: module.source for name, module in modules.items()}
         self.scripts: dict[str, ScriptRevision | Mistake] = {}
         """Each module that has hooks or may have, or the first mistake that keeps it from use."""
-        header_use = cache(lambda name: HeaderUse(modules[name]))
         for name, module in modules.items():
             if mistakes := [m for used in needs[name] for m in modules[used].mistakes]:
                 self.scripts[name] = min(mistakes)
             elif module.hooks:
-                uses = list(map(header_use, needs[name]))
+                closure = [modules[used] for used in needs[name]]
                 self.scripts[name] = ScriptRevision(
                     origin=origin,
                     modules={used: digests[used] for used in needs[name]},
-                    hooks={hook: headers_set_by(hook, uses) for hook in module.hooks},
+                    hooks={hook: HeaderSearch(hook, closure).headers() for hook in module.hooks},
                 )
 
 

@@ -1,91 +1,144 @@
 """Finds the request headers that a hook sets, so that no client can send them in its place.
 
+Names are followed through variables, constants and the arguments of the script's own functions.
 A header that a function reads before it sets it is the client's own, being edited.
 """
 
 import ast
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
-from phasegate_core.scripts.blocking import mentioned_name
-from phasegate_core.scripts.module import Function, Module
+from phasegate_core.scripts.module import Function, Module, mentioned_name
 
 _READING_METHODS = ("get", "get_all", "pop", "setdefault")
 
+_Place = tuple[ast.AST, Function | None]
+"""An expression, and the function that it stands in."""
 
-class HeaderUse:
-    """Of one module: for each name that it defines, the headers set and the names mentioned."""
 
-    def __init__(self, module: Module) -> None:
-        self.sets: defaultdict[str, set[str]] = defaultdict(set)
-        self.mentions: defaultdict[str, set[str]] = defaultdict(set)
-        self._module = module
-        self._values = {
-            target.id: node.value
-            for node in module.nodes
-            if isinstance(node, ast.Assign | ast.AnnAssign)
-            for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
-            if isinstance(target, ast.Name)
-        }
-        for name, full in module.aliases.items():
-            self.mentions[name].add(full.rpartition(".")[2])
-        for node in module.nodes:
-            if isinstance(node, Function):
-                self.sets[node.name] |= self._set_in(node)
-                self._note_mentions(node.name, node)
-            elif isinstance(node, ast.Assign) and module.parents[node] is module.tree:
-                self._note_mentions(getattr(node.targets[0], "id", ""), node.value)
+def with_params(names: Collection[str], params: Mapping[str, Any]) -> list[str]:
+    """`{key}` among a hook's headers stands for the name in `ctx.params[key]`."""
+    found = (params.get(name[1:-1]) if name.startswith("{") else name for name in names)
+    return [name for name in found if isinstance(name, str) and name.isascii() and name]
 
-    def _note_mentions(self, name: str, tree: ast.AST) -> None:
-        self.mentions[name].update(filter(None, map(mentioned_name, ast.walk(tree))))
 
-    def _set_in(self, function: Function) -> set[str]:
-        uses = sorted(
-            # Within one statement, the value is read before it is assigned.
-            (self._line_of(node), writes, name.lower())
-            for node in ast.walk(function)
-            if self._is_request_headers(node)
-            for key, writes in _uses(self._module.parents[node], self._module)
-            if isinstance(name := getattr(self._resolved(key), "value", None), str)
+class HeaderSearch:
+    def __init__(self, hook: str, modules: Collection[Module]) -> None:
+        self._values: defaultdict[tuple[Function | None, str], list[_Place]] = defaultdict(list)
+        self._functions: dict[Function, Module] = {}
+        self._reach(hook, modules)
+        by_name: defaultdict[str | None, list[Function]] = defaultdict(list)
+        for function in self._functions:
+            by_name[function.name].append(function)
+        for function in self._functions:
+            for node in ast.walk(function):
+                self._note_assignment(node, function)
+                if isinstance(node, ast.Call):
+                    for called in by_name[mentioned_name(node.func)]:
+                        self._note_arguments(node, function, called)
+
+    def headers(self) -> tuple[str, ...]:
+        found: set[str] = set()
+        for function, module in self._functions.items():
+            uses = sorted(
+                # Within one statement, the value is read before it is assigned.
+                (_line_of(node, module), writes, name)
+                for node in ast.walk(function)
+                if self._is_request_headers((node, function))
+                for key, writes in _uses(module.parents[node], module)
+                for name in self._names((key, function))
+            )
+            first_use = {name: writes for _, writes, name in reversed(uses)}
+            found.update(name for name, writes in first_use.items() if writes)
+        return tuple(sorted(found))
+
+    def _reach(self, hook: str, modules: Collection[Module]) -> None:
+        names, seen = [hook], {hook}
+        for name in names:
+            for module in modules:
+                mentions = {module.aliases.get(name, name).rpartition(".")[2]}
+                for node in module.definitions.get(name, ()):
+                    if isinstance(node, Function):
+                        self._functions[node] = module
+                    self._note_assignment(node, None)
+                    mentions.update(filter(None, map(mentioned_name, ast.walk(node))))
+                names += mentions - seen
+                seen |= mentions
+
+    def _note_assignment(self, node: ast.AST, function: Function | None) -> None:
+        match node:
+            case (
+                ast.Assign(targets=[ast.Name(id=name)], value=ast.expr() as value)
+                | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
+                | ast.For(target=ast.Name(id=name), iter=value)
+                | ast.For(
+                    target=ast.Tuple(elts=[ast.Name(id=name), _]),
+                    iter=ast.Call(func=ast.Attribute(value=value, attr="items")),
+                )
+            ):
+                self._values[function, name].append((value, function))
+
+    def _note_arguments(self, call: ast.Call, caller: Function, called: Function) -> None:
+        names = [each.arg for each in (*called.args.posonlyargs, *called.args.args)]
+        given = list(zip((n for n in names if n not in ("self", "cls")), call.args, strict=False))
+        for name, value in given + [(each.arg or "", each.value) for each in call.keywords]:
+            self._values[called, name].append((value, caller))
+
+    def _origins(self, start: _Place) -> Iterator[_Place]:
+        """`start`, all that it may stand for, and the members or keys of those."""
+        places, seen = [start], {start}
+        for node, function in places:
+            yield node, function
+            if isinstance(node, ast.Tuple | ast.List | ast.Set | ast.Dict):
+                members = node.keys if isinstance(node, ast.Dict) else node.elts
+                more: list[_Place] = [(_key_of(member), function) for member in members if member]
+            else:
+                name = mentioned_name(node) or ""
+                local = isinstance(node, ast.Name) and self._values.get((function, name))
+                more = local or self._values.get((None, name), [])
+            places += (place for place in more if place not in seen)
+            seen.update(more)
+
+    def _is_request_headers(self, place: _Place) -> bool:
+        return isinstance(place[0], ast.Name | ast.Attribute) and any(
+            mentioned_name(owner) == "request"
+            for node, function in self._origins(place)
+            if isinstance(node, ast.Attribute) and node.attr == "headers"
+            for owner, _ in self._origins((node.value, function))
         )
-        first_use = {name: writes for _, writes, name in reversed(uses)}
-        return {name for name, writes in first_use.items() if writes}
 
-    def _line_of(self, node: ast.AST) -> int:
-        while not isinstance(node, ast.stmt):
-            node = self._module.parents[node]
-        return node.lineno
-
-    def _resolved(self, node: ast.AST | None) -> ast.AST | None:
-        return self._values.get(node.id, node) if isinstance(node, ast.Name) else node
-
-    def _is_request_headers(self, node: ast.AST) -> bool:
-        found = self._resolved(node)
-        if not (isinstance(found, ast.Attribute) and found.attr == "headers"):
-            return False
-        return mentioned_name(self._resolved(found.value) or found) == "request"
+    def _names(self, key: _Place) -> Iterator[str]:
+        for node, _ in self._origins(key):
+            match node:
+                case ast.Constant(value=str(name)):
+                    yield name.lower()
+                case ast.Subscript(
+                    value=ast.Attribute(attr="params"), slice=ast.Constant(str(name))
+                ):
+                    yield f"{{{name}}}"
 
 
-def _uses(user: ast.AST, module: Module) -> Iterator[tuple[ast.AST | None, bool]]:
+def _key_of(member: ast.AST) -> ast.AST:
+    """Of a (name, value) pair, the name."""
+    return member.elts[0] if isinstance(member, ast.Tuple) and member.elts else member
+
+
+def _line_of(node: ast.AST, module: Module) -> int:
+    while not isinstance(node, ast.stmt):
+        node = module.parents[node]
+    return node.lineno
+
+
+def _uses(user: ast.AST, module: Module) -> Iterator[tuple[ast.AST, bool]]:
     """The header names in an operation on the headers, and whether it sets each."""
-    match user, module.parents[user]:
+    match user, module.parents.get(user):
         case ast.Subscript(slice=key, ctx=ast.Store()), statement:
             yield key, not isinstance(statement, ast.AugAssign)
         case ast.Subscript(slice=key, ctx=ast.Load()) | ast.Compare(left=key), _:
             yield key, False
         case ast.Attribute(attr="update"), ast.Call(args=arguments, keywords=keywords):
-            yield from ((key, True) for each in arguments for key in getattr(each, "keys", ()))
+            yield from ((argument, True) for argument in arguments)
             yield from ((ast.Constant(keyword.arg), True) for keyword in keywords)
         case ast.Attribute(attr=method), ast.Call(args=[key, *_]) if method in _READING_METHODS:
             yield key, False
-
-
-def headers_set_by(hook: str, modules: Collection[HeaderUse]) -> tuple[str, ...]:
-    names, headers = [hook], set()
-    seen = set(names)
-    for name in names:
-        for use in modules:
-            headers |= use.sets.get(name, set())
-            names += use.mentions.get(name, set()) - seen
-            seen.update(use.mentions.get(name, ()))
-    return tuple(sorted(headers))

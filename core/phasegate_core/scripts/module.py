@@ -33,6 +33,12 @@ def is_sibling(name: str, importer: str, names: Collection[str]) -> bool:
     return name in names and name != importer and name not in sys.stdlib_module_names
 
 
+def mentioned_name(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        return node.id
+    return node.attr if isinstance(node, ast.Attribute) else None
+
+
 class Module:
     def __init__(self, name: str, content: bytes, siblings: Collection[str]) -> None:
         self.name = name
@@ -52,6 +58,14 @@ class Module:
         defined = {_bound_by(node) for node in self._top_level}
         defined |= {n for n, full in self.aliases.items() if full.partition(".")[0] in self.imports}
         self.hooks = [hook for hook in HOOKS if hook in defined]
+        self.definitions: dict[str, list[ast.AST]] = {}
+        """Functions and methods at any depth, and the module's own assignments, by name."""
+        for node in self.nodes:
+            if isinstance(node, Function):
+                self.definitions.setdefault(node.name, []).append(node)
+        for node in self._top_level:
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self.definitions.setdefault(node.id, []).append(self.parents[node])
         self._find_undefined_names()
 
     def refuse(self, node: ast.AST, message: str) -> None:

@@ -8,6 +8,7 @@ from typing import Self
 
 from msgspec import Struct
 
+from phasegate_core.scripts.headers import with_params
 from phasegate_core.snapshot import ScriptRevision
 from phasegate_proxy.scripts.budget import loads_scripts
 from phasegate_proxy.scripts.contexts import ScriptStep
@@ -49,4 +50,5 @@ class Program(Struct, frozen=True):
         function = getattr(self.module, step.phase, None)
         if not callable(function):
             raise LookupError(f"script {step.script} has no {step.phase} hook")
-        return Hook(function, step, [*self.revision.hooks.get(step.phase, ()), *sets_headers])
+        found = with_params(self.revision.hooks.get(step.phase, ()), step.params)
+        return Hook(function, step, found + sets_headers)

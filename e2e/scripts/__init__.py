@@ -1,0 +1,1 @@
+"""Scripts in real workers."""
