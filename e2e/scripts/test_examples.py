@@ -59,7 +59,7 @@ def test_switch(gateway):
     def becomes(wanted):
         def state():
             response = answers(gateway, 200, "store.example.com", "/checkout/pay")
-            return response.echoed().target, response.header("x-checkout")
+            return response.echoed.target, response.header("x-checkout")
 
         wait_until(lambda: state() == wanted)
 

@@ -147,7 +147,7 @@ def test_other_locations_fail_no_request_while_a_script_misbehaves(gateway, wire
 
     def misbehave(how):
         with gateway.connect() as wire:
-            headers = [f"X-Request-ID: {how}"]
+            headers = {"X-Request-ID": how}
             return {
                 wire.request(f"/?how={how}", "rogue.test", headers=headers).status for _ in "ab"
             }

@@ -67,7 +67,8 @@ class Edit:
             if fields:
                 manifest = {"apiVersion": "v1", "kind": "ConfigMap", **(old or {}), **fields}
                 draft = file.with_name(f".{file.name}")
-                draft.write_text(yaml.safe_dump(manifest, sort_keys=False))
+                # All in quotes: kubectl reads more words as booleans than PyYAML quotes.
+                draft.write_text(yaml.safe_dump(manifest, sort_keys=False, default_style="'"))
                 draft.replace(file)
             return before
         finally:

@@ -62,7 +62,9 @@ def test_a_location_is_closed_whenever_its_script_is_absent():
 
 
 def test_an_absent_log_script_closes_nothing():
-    assert not World(policy(log=[STEP])).is_closed
+    world = World(platform_policy(access=[{"require": "true"}], log=[STEP]))
+    assert not world.is_closed and world.snapshot.policies
+    assert "script hook was not found" in world.problems("platform")[0]
 
 
 @pytest.mark.parametrize(

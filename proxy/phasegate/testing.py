@@ -185,7 +185,7 @@ class Script:
         hooks = {
             phase: program.hook(self._step(phase, namespace), [])
             for phase in phases
-            if phase in self._revision.hooks
+            if program.has_hook(phase)
         }
         raw, mark, query = quote(target, safe=bytes(range(33, 127))).encode().partition(b"?")
         path, sent = read_path(raw), block_of({"Host": host}) + block_of(headers)

@@ -60,7 +60,14 @@ def test_every_phase_runs_and_vars_stay_within_one_request(run, kind):
     assert bytes(proxy.logged[-1].log_fields["status"]) == b"201"
 
 
-@pytest.mark.parametrize("ending", ["return ctx.deny(401, 'no key')", "ctx.deny(401, 'no key')"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "return ctx.deny(401, 'no key')",
+        "ctx.deny(401, 'no key')",
+        "ctx.deny(401, 'no key'); return ctx.respond()",
+    ],
+)
 def test_a_refusal_counts_even_if_it_is_not_returned(run, ending):
     response = run(f"async def access(ctx):\n await ctx.sleep(0)\n {ending}").fetch()
     assert (response.status, response.body) == (401, b"401 Unauthorized: no key\n")
@@ -258,7 +265,8 @@ def test_no_spelling_gets_past_a_var_or_a_content_script(run):
                 return ctx.deny()
             return ctx.respond(200, (await ctx.backend.fetch()).body)
         """
-    for proxy in (run(noting, access=[{"require": "vars.open"}]), run(fetching)):
+    passing = "def content(ctx): ctx.request.path.split('/')[1] == 'admin' and ctx.deny()"
+    for proxy in (run(noting, access=[{"require": "vars.open"}]), run(fetching), run(passing)):
         assert {proxy.fetch(target).status for target in SPELLINGS} == {400, 403}
 
 

@@ -105,6 +105,12 @@ def test_a_script_that_has_never_loaded_closes_its_locations_until_it_does(start
     assert proxy.fetch().json() == 1
 
 
+def test_a_log_script_that_does_not_load_closes_nothing(start):
+    source = "import no_such_package\ndef log(ctx): pass"
+    proxy = start(app(scripts(hook=source), policy(log=[STEP])))
+    assert proxy.fetch().status == 200
+
+
 def test_a_timer_outlives_its_errors_and_ends_with_its_revision(start, caplog):
     def revision(key):
         return serving(

@@ -87,7 +87,8 @@ class Revision:
 
     def resolve(self, data: Data, shelf: Shelf) -> Resolved:
         secrets, problems = self._secrets(data)
-        problems += [*self._problems, *shelf.problems(self.scripts)]
+        vital, harmless = shelf.problems(self.scripts)
+        problems += self._problems + vital
         spec, key = self._spec, self.key
         if problems or spec is None:
             binding = Binding(
@@ -97,7 +98,7 @@ class Revision:
                 usable=False,
                 guards=self._vital,
             )
-            return Resolved(binding=binding, problems=tuple(problems))
+            return Resolved(binding=binding, problems=(*problems, *harmless))
         entry = snapshot.Policy(
             namespace=key.namespace,
             # What ingress-nginx's ConfigMap sets are defaults, which tenants may change.
@@ -111,7 +112,8 @@ class Revision:
             (field, ServicePort(key.namespace, ref.name, _port(ref.port)))
             for field, ref in self._reading.find(ServiceRef)
         )
-        return Resolved(binding=self._binding(spec, secrets), entry=entry, backends=backends)
+        binding = self._binding(spec, secrets)
+        return Resolved(binding=binding, entry=entry, backends=backends, problems=tuple(harmless))
 
     def _secrets(self, data: Data) -> tuple[dict[str, bytes], list[Problem]]:
         secrets: dict[str, bytes] = {}

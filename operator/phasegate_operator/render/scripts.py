@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import cast
 
 from msgspec import Struct
 
 from phasegate_core import snapshot, switches
 from phasegate_core.scripts import Bundle, Mistake
 from phasegate_core.snapshot import ScriptRevision, Switch
+from phasegate_core.spec.fields import Phase, sees_response
 from phasegate_core.spec.script import Script
 from phasegate_core.spec.validation import closest
 from phasegate_operator.render.interface import (
@@ -74,12 +76,18 @@ class Shelf:
             switches=dict.fromkeys(old_switches) | self._switches,
         )
 
-    def problems(self, steps: Iterable[tuple[str, Script]]) -> Iterator[Problem]:
-        """Why these steps, each with its path in a policy, cannot run."""
+    def problems(self, steps: Iterable[tuple[str, Script]]) -> tuple[list[Problem], list[Problem]]:
+        """Why these steps, each with its path in a policy, cannot run.
+
+        First what stops the whole policy, then what only leaves out a response or log step.
+        """
+        vital: list[Problem] = []
+        harmless: list[Problem] = []
         for path, step in steps:
-            phase = re.split(r"[.\[]", path)[1]
+            phase = cast(Phase, re.split(r"[.\[]", path)[1])
             if problem := self._problem(f"{path}.name", step.name, phase):
-                yield problem
+                (harmless if sees_response(phase) else vital).append(problem)
+        return vital, harmless
 
     def _problem(self, field: str, name: str, phase: str) -> Problem | None:
         if script := self._scripts.get(name):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Generator, Mapping
+from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack
 from urllib.parse import urlencode
 
@@ -15,7 +16,7 @@ from phasegate_proxy.outbound import Answer, Outbound, OutboundError
 from phasegate_proxy.request import Request
 from phasegate_proxy.scripts.errors import HttpError, HttpTimeoutError, Refused
 from phasegate_proxy.scripts.headers import GivenHeaders, Headers, MutableHeaders, block_of
-from phasegate_proxy.scripts.messages import checked_method, set_body, set_path
+from phasegate_proxy.scripts.messages import checked_method, is_ambiguous, set_body, set_path
 
 if TYPE_CHECKING:
     from phasegate_proxy.gateway import Gateway
@@ -109,6 +110,8 @@ class Options(TypedDict, total=False):
     """Seconds for the whole call, after any wait for its turn."""
     limit: int
     """The most bytes that the answer's body may have."""
+    ssl: SSLContext
+    """For a private authority or a client certificate. Make it in `init`."""
 
 
 class Http:
@@ -158,6 +161,7 @@ class Http:
                     body=body,
                     within=options.get("timeout", TIMEOUT),
                     limit=options.get("limit", LIMIT),
+                    tls=options.get("ssl"),
                 )
         except OutboundError as error:
             raise (HttpTimeoutError if error.timed_out else HttpError)(str(error)) from None
@@ -166,7 +170,7 @@ class Http:
 
 def _encoded(options: Options, headers: bytes) -> tuple[bytes | None, bytes]:
     data = options.get("data")
-    if "json" in options:
+    if options.get("json") is not None:
         return msgspec.json.encode(options["json"]), with_type(headers, JSON)
     if isinstance(data, Mapping):
         data = urlencode(data, doseq=True)
@@ -195,7 +199,7 @@ class Backend:
         The answer is whole and not compressed, so that it can be changed. Raises `HttpError`.
         """
         ctx, original = self._ctx, self._ctx._request
-        if ctx._saw_path and original.original_path.other_readings:
+        if ctx._saw_path and is_ambiguous(original):
             raise Refused(AMBIGUOUS_PATH)
         request = replace(original, upgrade=b"", body=None, finishers=(), attempts=0)
         if path is not None:

@@ -51,6 +51,7 @@ class Context(Struct, PhaseBound, eq=False):
     _request: Request
     _step: ScriptStep
     _reply: Reply | None = None
+    _denial: Reply | None = None
     _saw_path: bool = False
     _is_trial: bool = False
     """The hook is being run again, only to see what it makes of another reading of the path."""
@@ -172,8 +173,10 @@ class _Answering(_BeforeResponse, eq=False):
     def deny(
         self, status: int = 403, reason: str = "", headers: GivenHeaders | None = None
     ) -> Reply:
-        """Refuse, with a line of text as built-in guards do."""
-        return self._answer(refusal(checked_status(status), reason, reply_headers(headers)))
+        """Refuse, with a line of text as built-in guards do. No later answer undoes this."""
+        reply = refusal(checked_status(status), reason, reply_headers(headers))
+        self._reply = self._denial = self._denial or reply
+        return self._denial
 
     def respond(
         self,

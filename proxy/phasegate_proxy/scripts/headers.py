@@ -13,7 +13,6 @@ from phasegate_proxy.steps.headers import identity
 Value = str | int | bytes
 GivenHeaders = Mapping[str, Value] | Iterable[tuple[str, Value]]
 
-_finder = lru_cache(maxsize=1024)(lambda name: fields.finder(name.encode()))
 _remover = lru_cache(maxsize=1024)(lambda name: fields.remover([name.encode()]))
 
 
@@ -52,8 +51,14 @@ class Headers(Mapping[str, str]):
         return ("; " if name.lower() == "cookie" else ", ").join(values)
 
     def get_all(self, name: str) -> list[str]:
-        values = _finder(name)(self._block())
-        return [value.rstrip().decode(errors="backslashreplace") for value in values]
+        # No pattern, since the name may be the client's and each would have to be compiled.
+        block, opening = self._block() + b"\r", b"\n%b:" % name.lower().encode()
+        find, values, end = block.lower().find, [], 0
+        while (start := find(opening, end)) >= 0:
+            end = find(b"\r", start)
+            value = block[start + len(opening) : end].strip()
+            values.append(value.decode(errors="backslashreplace"))
+        return values
 
     def __iter__(self) -> Iterator[str]:
         return iter(fields.as_map(self._block()))

@@ -16,6 +16,7 @@ from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.scripts import budget
 from phasegate_proxy.scripts.contexts import CONTEXTS, Context, ScriptStep
 from phasegate_proxy.scripts.errors import Overrun, Refused
+from phasegate_proxy.scripts.messages import is_ambiguous
 from phasegate_proxy.stages import FAULT
 from phasegate_proxy.steps.context import Outcome
 from phasegate_proxy.steps.headers import identity
@@ -34,7 +35,7 @@ class Hook:
         self._reserved = self.owned_headers if step.platform else None
         self._step = step
         self._context = CONTEXTS[step.phase]
-        self._judges = step.phase in ("rewrite", "access")
+        self._judges = not sees_response(step.phase)
         self._waits = iscoroutinefunction(function)
         if self._waits and _never_suspends(function):
             function, self._waits = _run_at_once(function), False
@@ -47,7 +48,7 @@ class Hook:
     def __call__(self, request: Request) -> Outcome:
         if self._reserved:
             request.platform_names |= self._reserved
-        if self._waits or self._rests_until or (self._judges and _is_ambiguous(request)):
+        if self._waits or self._rests_until or (self._judges and is_ambiguous(request)):
             return self._run_patiently(request)
         ctx = self._context(request, self._step)
         try:
@@ -59,7 +60,7 @@ class Hook:
             return self._fail(request, error)
 
     async def _run_patiently(self, request: Request) -> Reply | None:
-        before = copy(request) if self._judges and _is_ambiguous(request) else None
+        before = copy(request) if self._judges and is_ambiguous(request) else None
         ctx = self._context(request, self._step)
         reply = await self._finish(ctx)
         if before and reply is None and ctx._saw_path:
@@ -107,16 +108,12 @@ class Hook:
 
 def _reply(ctx: Context, result: object) -> Reply | None:
     if result is None or isinstance(result, Reply):
-        return result or ctx._reply
+        return ctx._denial or result or ctx._reply
     if isgenerator(result) or isasyncgen(result):
         raise TypeError("a hook cannot yield; to stream, give a generator to ctx.respond")
     raise TypeError(
         f"a hook returns nothing or an answer such as ctx.deny(), not {type(result).__name__}"
     )
-
-
-def _is_ambiguous(request: Request) -> bool:
-    return bool(request.path.other_readings or request.original_path.other_readings)
 
 
 def _conclusions(request: Request) -> tuple[object, ...]:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 
 from phasegate_core import snapshot
+from phasegate_core.spec.fields import sees_response
 from phasegate_core.spec.script import Script
 from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.limiter import Limiter
@@ -97,8 +98,11 @@ class Scripts:
         self._retries = asyncio.create_task(self._retry())
 
     def build(self, settings: Script, context: StepContext) -> Action:
-        if settings.name not in self._running:
-            raise LookupError(f"script {settings.name} has no revision that loads")
+        program = self._running.get(settings.name)
+        if program is None or not program.has_hook(context.phase):
+            if sees_response(context.phase):  # it could refuse nothing, so it closes nothing
+                return lambda request: None
+            raise LookupError(f"script {settings.name} has no {context.phase} hook that loads")
         step = ScriptStep(
             script=settings.name,
             phase=context.phase,
@@ -107,7 +111,7 @@ class Scripts:
             params=frozen(settings.all_params(context.secrets)),
             facilities=self._facilities,
         )
-        return self._running[settings.name].hook(step, settings.sets_headers)
+        return program.hook(step, settings.sets_headers)
 
     def samples(self) -> Iterator[Sample]:
         yield Sample(_EVICTIONS, (), self._dictionaries.evictions)
@@ -177,7 +181,7 @@ class Scripts:
         for labels in [each for each in self._facilities.errors if each[0] not in self._wanted]:
             del self._facilities.errors[labels]
         for name in filter(self._is_behind, self._wanted.keys() & update.scripts.keys()):
-            outcome = "the last good one runs" if name in self._running else "its locations close"
+            outcome = "the last good one runs" if name in self._running else "none runs"
             logger.error("script %s: its newest revision does not load, so %s", name, outcome)
 
     async def _retry(self) -> None:

@@ -32,13 +32,19 @@ _without_length = fields.remover([b"content-length"])
 class Query(Mapping[str, str]):
     """The first value of each argument, decoded; see `get_all`."""
 
-    __slots__ = ("_phase", "_request")
+    __slots__ = ("_parsed", "_phase", "_request")
 
     def __init__(self, request: Request, phase: str) -> None:
         self._request, self._phase = request, phase
+        self._parsed: tuple[bytes, dict[str, str]] = b"", {}
 
     def __getitem__(self, name: str) -> str:
-        return self._request.query_map[name]
+        return self._map()[name]
+
+    def _map(self) -> dict[str, str]:
+        if self._parsed[0] != self._request.query:
+            self._parsed = self._request.query, self._request.query_map
+        return self._parsed[1]
 
     def get_all(self, name: str) -> list[str]:
         values = (
@@ -49,16 +55,13 @@ class Query(Mapping[str, str]):
         return [value.decode(errors="backslashreplace") for value in values]
 
     def __iter__(self) -> Iterator[str]:
-        return reversed(self._request.query_map)
+        return reversed(self._map())
 
     def __len__(self) -> int:
-        return len(self._request.query_map)
-
-    def items(self) -> Any:
-        return self._request.query_map.items()
+        return len(self._map())
 
     def __repr__(self) -> str:
-        return repr(self._request.query_map)
+        return repr(dict(self))
 
     if not TYPE_CHECKING:
 
@@ -335,6 +338,10 @@ class OpenResponse(SentResponse):
     @property
     def headers(self) -> MutableHeaders:
         return self._mutable_headers("response_headers")
+
+
+def is_ambiguous(request: Request) -> bool:
+    return bool(request.path.other_readings or request.original_path.other_readings)
 
 
 def checked_status(status: int) -> int:

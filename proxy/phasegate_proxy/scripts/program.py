@@ -46,9 +46,10 @@ class Program(Struct, frozen=True):
             raise
         return cls(revision, module, worker)
 
+    def has_hook(self, phase: str) -> bool:
+        return phase in self.revision.hooks and callable(getattr(self.module, phase, None))
+
     def hook(self, step: ScriptStep, sets_headers: list[str]) -> Hook:
-        function = getattr(self.module, step.phase, None)
-        if not callable(function):
-            raise LookupError(f"script {step.script} has no {step.phase} hook")
+        function = getattr(self.module, step.phase)
         found = with_params(self.revision.hooks.get(step.phase, ()), step.params)
         return Hook(function, step, found + sets_headers)
