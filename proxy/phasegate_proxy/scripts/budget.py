@@ -69,15 +69,19 @@ class Watchdog:
             self._interrupt(frames, budget)
 
     def _interrupt(self, frames: list[FrameType], budget: float) -> NoReturn:
-        def overrun(*_: object) -> NoReturn:
-            raise Overrun(f"held the event loop for more than {budget * 1000:g} ms")
+        cause = f"held the event loop for more than {budget * 1000:g} ms"
+
+        def at_next_line(frame: FrameType, event: str, _: object) -> Any:
+            if event == "line":
+                raise Overrun(cause)
+            return at_next_line
 
         if self._has_interrupted:  # it has a bare `except`, so raise in that handler too
             for frame in frames:
-                frame.f_trace = overrun
+                frame.f_trace = at_next_line
             sys.settrace(_trace_nothing)
         self._has_interrupted = True
-        overrun()
+        raise Overrun(cause)
 
     def _forget(self) -> None:
         self._holder = None
