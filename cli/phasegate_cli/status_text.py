@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from phasegate_cli.explanation_text import problem_lines
 from phasegate_cli.terminal import Cell, Line, Styled, heading, table, titles
-from phasegate_core.inspection import Answer, Failure, ProxyStatus, Report
+from phasegate_core.inspection import Answer, Failure, ProxyStatus, Report, worst_failures
 
 _MOST_PROBLEMS = 50
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
@@ -31,6 +31,9 @@ def lines(source: str, report: Report) -> Iterator[Line]:
         yield from table(
             _certificate(name, ends[name]) for name in sorted(ends, key=ends.__getitem__)
         )
+    if not report.operator and (failures := worst_failures(statuses)):  # else they are problems
+        yield from heading("Scripts that do not load")
+        yield from table([name, Styled(each.cause, "red")] for name, each in failures.items())
     yield from problem_lines(report.problems[:_MOST_PROBLEMS])
     if more := len(report.problems[_MOST_PROBLEMS:]):
         yield [f"  and {more:,} more, which -o json lists"]

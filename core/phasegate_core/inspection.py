@@ -39,6 +39,15 @@ class Watch(Part, kw_only=True, tag=True):
 Question = Explain | Survey | Watch
 
 
+class ScriptFailure(Part, kw_only=True):
+    """Why a worker cannot load a script's newest revision."""
+
+    digest: str
+    cause: str
+    running: str | None = None
+    """The digest of the revision that it runs instead."""
+
+
 class ProxyStatus(Part, kw_only=True, tag=True):
     release: str = ""
     version: int = 0
@@ -51,6 +60,12 @@ class ProxyStatus(Part, kw_only=True, tag=True):
     """What is wrong with each Redis primary, if anything."""
     expiring_certificates: dict[str, int] = field(default_factory=dict)
     """When each Secret's certificate ends, in Unix time."""
+    script_failures: dict[str, ScriptFailure] = field(default_factory=dict)
+
+
+def worst_failures(statuses: list[ProxyStatus]) -> dict[str, ScriptFailure]:
+    found = [entry for status in statuses for entry in status.script_failures.items()]
+    return dict(sorted(found, key=lambda entry: entry[1].running is None))
 
 
 class Load(Struct, rename="camel"):

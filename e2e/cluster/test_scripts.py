@@ -45,6 +45,8 @@ def test_a_script_and_a_switch_outlive_a_broken_edit_and_every_process(
         messages = sorted(event["message"] for event in cluster.events("scripts", "phasegate"))
         assert "gate.py: line 2: time.sleep blocks the worker" in messages[0]
         assert operator.metric("last_good_revisions") == 1
+        cluster.apply(scripts(gate=f"import no_such_package\n{GATE}", call=calling))
+        wait_until(lambda: "No module named" in str(cluster.events("scripts", "phasegate")))
         operator.process.stop()
 
     newcomer = start_proxy(start_operator()).wait_ready()

@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
+from phasegate_core.inspection import ScriptFailure
 from phasegate_operator import metrics
 from phasegate_operator.addresses import Addresses
 from phasegate_operator.api import Api
@@ -32,6 +33,7 @@ from phasegate_operator.render import (
     Renderer,
     Status,
 )
+from phasegate_operator.script_reports import follow_script_failures
 from phasegate_operator.state import SavedState
 from phasegate_operator.status import StatusWriter
 
@@ -116,6 +118,7 @@ class Controller:
         async with asyncio.TaskGroup() as tasks:
             if term:
                 tasks.create_task(statuses.run())
+                tasks.create_task(follow_script_failures(self._feed, self._note_script_failures))
                 tasks.create_task(self._state.keep_saved(self._memory))
             while True:
                 verdicts = {
@@ -172,6 +175,11 @@ class Controller:
                     self._broken.add(key)
                 if problem.reason == "LastGoodRevision":
                     self._last_good.add(key)
+
+    async def _note_script_failures(self, failures: dict[str, ScriptFailure]) -> None:
+        assert self._renderer
+        await self._call(self._renderer.note_script_failures, failures)
+        self._mirror.changed.set()
 
     async def _memory(self) -> Memory:
         assert self._renderer

@@ -64,6 +64,10 @@ class FeedServer:
         return self._snapshot.version
 
     @property
+    def has_scripts(self) -> bool:
+        return bool(self._snapshot.scripts)
+
+    @property
     def proxies(self) -> int:
         return len(self._subscribers)
 

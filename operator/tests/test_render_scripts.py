@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from e2e.harness.manifests import HOST, ingress, platform_policy, policy, scripts
+from phasegate_core.inspection import ScriptFailure
 from phasegate_core.snapshot import Snapshot, Switch
 from phasegate_operator.render import Memory, ObjectKey, Renderer, Settings
 from phasegate_operator.render.scripts import REVISIONS
@@ -93,6 +94,33 @@ def test_a_broken_edit_keeps_the_last_good_revision_across_restarts():
         ]
     world.apply(scripts(hook=GOOD))
     assert not world.problems("scripts")
+
+
+def test_what_proxies_cannot_load_is_reported_and_never_displaces_what_they_run():
+    world = World(policy("guard", access=[STEP]), scripts(hook=GOOD))
+
+    def newest():
+        return world.snapshot.scripts["hook"].revisions[0].modules["hook"]
+
+    def report(running):
+        failure = ScriptFailure(digest=newest(), cause="no numpy", running=running)
+        world.renderer.note_script_failures({"hook": failure})
+        world.apply()
+
+    good = newest()
+    for number in range(REVISIONS + 2):
+        world.apply(scripts(hook=f"import numpy # {number}\n{GOOD}"))
+        assert not world.problems("scripts")
+        report(good)
+    assert world.restarted().sources[1] == GOOD
+    assert [each.split()[0] for each in world.problems("scripts")] == [
+        "Invalid",
+        "LastGoodRevision",
+    ]
+    assert not world.problems("guard")
+    report(None)
+    assert world.problems("scripts") == ["Invalid data.hook.py: does not load: no numpy"]
+    assert "script hook does not load: no numpy" in world.problems("guard")[0]
 
 
 def test_earlier_revisions_are_bounded_in_number_and_size():

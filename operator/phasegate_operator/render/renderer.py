@@ -12,6 +12,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from phasegate_core.inspection import ScriptFailure
 from phasegate_core.snapshot import (
     ANY_HOST,
     UNMATCHED,
@@ -100,6 +101,10 @@ class Renderer:
             nginx_config=tables.nginx.last_good,
             scripts=tables.shelf.memory,
         )
+
+    def note_script_failures(self, failures: Mapping[str, ScriptFailure]) -> None:
+        """What the proxies report. The next `render` takes it in."""
+        self._tables.shelf.note_failures(failures)
 
     def render(self, changes: Mapping[ObjectKey, Manifest | None], now: float) -> Rendered:
         """Take in `changes`, where None is a deletion. The first call must bring every object."""

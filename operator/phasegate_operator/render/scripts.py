@@ -7,6 +7,7 @@ from typing import cast
 from msgspec import Struct
 
 from phasegate_core import snapshot, switches
+from phasegate_core.inspection import ScriptFailure
 from phasegate_core.scripts import Bundle, Mistake
 from phasegate_core.snapshot import ScriptRevision, Switch
 from phasegate_core.spec.fields import Phase, sees_response
@@ -42,6 +43,8 @@ class Shelf:
         self._touched: set[ObjectKey] = set()
         self._is_settled = False
         self._broken: dict[str, Mistake] = {}
+        self._failures: Mapping[str, ScriptFailure] = {}
+        self._has_new_failures = False
         self._scripts: dict[str, snapshot.Script] = {}
         self._switches: dict[str, dict[str, Switch]] = {}
         self.memory = memory
@@ -57,6 +60,9 @@ class Shelf:
         if found:
             self._config_maps[key] = found
 
+    def note_failures(self, failures: Mapping[str, ScriptFailure]) -> None:
+        self._failures, self._has_new_failures, self._is_settled = failures, True, False
+
     def settle(self, statuses: set[ObjectKey]) -> snapshot.Update:
         """The entries that may have changed. Adds the ConfigMaps whose status may have."""
         if self._is_settled:
@@ -71,15 +77,21 @@ class Shelf:
             if found.switches
         }
         scripts = dict.fromkeys([*old_scripts, *old_broken, *self._broken]) | self._scripts
+        if (old_scripts, old_broken) == (
+            self._scripts,
+            self._broken,
+        ) and not self._has_new_failures:
+            scripts = {}
+        self._has_new_failures = False
         return snapshot.Update(
-            scripts={} if (old_scripts, old_broken) == (self._scripts, self._broken) else scripts,
+            scripts=scripts,
             switches=dict.fromkeys(old_switches) | self._switches,
         )
 
     def problems(self, steps: Iterable[tuple[str, Script]]) -> tuple[list[Problem], list[Problem]]:
         """Why these steps, each with its path in a policy, cannot run.
 
-        First what stops the whole policy, then what only leaves out a response or log step.
+        First what stops the whole policy, then what leaves it in the snapshot.
         """
         vital: list[Problem] = []
         harmless: list[Problem] = []
@@ -87,7 +99,17 @@ class Shelf:
             phase = cast(Phase, re.split(r"[.\[]", path)[1])
             if problem := self._problem(f"{path}.name", step.name, phase):
                 (harmless if sees_response(phase) else vital).append(problem)
+            elif (failure := self._failure(step.name)) and not failure.running:
+                # The proxy acts on this itself, and tries again; others may have no trouble.
+                message = f"script {step.name} does not load: {failure.cause}"
+                harmless.append(Problem("error", "InvalidRef", f"{path}.name", message))
         return vital, harmless
+
+    def _failure(self, name: str) -> ScriptFailure | None:
+        """Unless it is about a revision that has been replaced since."""
+        failure, script = self._failures.get(name), self._scripts.get(name)
+        is_current = failure and script and failure.digest == script.revisions[0].modules[name]
+        return failure if is_current else None
 
     def _problem(self, field: str, name: str, phase: str) -> Problem | None:
         if script := self._scripts.get(name):
@@ -121,13 +143,17 @@ class Shelf:
         for name, offer in found.bundle.scripts.items():
             if name not in self._scripts:
                 continue
-            origin = self._scripts[name].revisions[0].origin
-            if origin != key.name and name not in found.bundle.helpers:
-                message = f"the script of this name in ConfigMap {origin} is used instead"
-                yield Problem("error", "Conflict", f"data.{name}.py", message)
-            elif origin == key.name and isinstance(offer, Mistake):
+            field, origin = f"data.{name}.py", self._scripts[name].revisions[0].origin
+            if origin != key.name:
+                if name not in found.bundle.helpers:
+                    message = f"the script of this name in ConfigMap {origin} is used instead"
+                    yield Problem("error", "Conflict", field, message)
+                continue
+            if failure := self._failure(name):
+                yield Problem("error", "Invalid", field, f"does not load: {failure.cause}")
+            if failure.running if failure else isinstance(offer, Mistake):
                 message = "the last good revision of this script stays in force"
-                yield Problem("warning", "LastGoodRevision", f"data.{name}.py", message)
+                yield Problem("warning", "LastGoodRevision", field, message)
 
     def _read(self, key: ObjectKey, manifest: Manifest) -> _Labelled | None:
         metadata = manifest.get("metadata")
@@ -175,7 +201,10 @@ class Shelf:
             if isinstance(offer, Mistake):
                 self._broken[name] = offer
             else:
-                history = (offer, *(each for each in history if each != offer))
+                # However many edits fail to load, the one that proxies fall back on is kept.
+                running = failure.running if (failure := self._failures.get(name)) else None
+                earlier = sorted(history, key=lambda each: each.modules[name] != running)
+                history = (offer, *(each for each in earlier if each != offer))
             if history:
                 histories[name] = history
         for depth in range(REVISIONS, 0, -1):

@@ -98,6 +98,7 @@ class Desk:
             hosts=sum(map(bool, self._snapshot.hosts)),
             closed_locations=census.closed_locations,
             shards=shards,
+            script_failures=inspection.worst_failures(of_workers),
             expiring_certificates={
                 secret: end for secret, end in soonest[:MOST_LISTED] if end < now + _EXPIRY_NOTICE
             },

@@ -26,6 +26,7 @@ from phasegate_proxy.limiter import Limiter
 from phasegate_proxy.recorder import Recorder
 from phasegate_proxy.request import Request
 from phasegate_proxy.router import Route
+from phasegate_proxy.scripts.host import Scripts
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +37,16 @@ _TUNNEL = 101
 
 class Inspector:
     def __init__(
-        self, channel: Channel, gateway: Gateway, limiter: Limiter, recorder: Recorder
+        self,
+        channel: Channel,
+        gateway: Gateway,
+        limiter: Limiter,
+        recorder: Recorder,
+        scripts: Scripts,
     ) -> None:
         self._channel, self._gateway = channel, gateway
         self._limiter, self._recorder = limiter, recorder
+        self._scripts = scripts
         self._tasks: set[asyncio.Task[None]] = set()
 
     def take(self, inquiry: Inquiry) -> None:
@@ -63,7 +70,9 @@ class Inspector:
         if isinstance(question, Explain):
             return await explain(question, self._gateway.configuration.snapshot, self._live())
         if isinstance(question, Survey):
-            return ProxyStatus(shards=self._limiter.shards())
+            return ProxyStatus(
+                shards=self._limiter.shards(), script_failures=self._scripts.failures()
+            )
         loads = _Loads()
         self._recorder.flush()
         self._recorder.readers.append(loads.count)

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 
 from phasegate_core import snapshot
+from phasegate_core.inspection import ScriptFailure
 from phasegate_core.spec.fields import sees_response
 from phasegate_core.spec.script import Script
 from phasegate_proxy.gateway import Gateway
@@ -22,7 +23,7 @@ from phasegate_proxy.scripts.calls import fetch_through
 from phasegate_proxy.scripts.contexts import ScriptStep
 from phasegate_proxy.scripts.dictionaries import Dictionaries
 from phasegate_proxy.scripts.errors import Overrun
-from phasegate_proxy.scripts.facilities import Facilities
+from phasegate_proxy.scripts.facilities import Facilities, describe
 from phasegate_proxy.scripts.loader import Loader
 from phasegate_proxy.scripts.program import Program
 from phasegate_proxy.scripts.values import frozen
@@ -32,6 +33,7 @@ from phasegate_proxy.steps.context import Action, StepContext
 logger = logging.getLogger(__name__)
 
 FIRST_RETRY, LAST_RETRY = 2.0, 300.0
+_LONGEST_CAUSE = 500
 _PATIENCE = 5.0
 """After this long no earlier revision is tried, as the configuration is waiting."""
 
@@ -73,6 +75,7 @@ class Scripts:
         self._running: dict[str, Program] = {}
         self._endless: set[str] = set()
         """Digests that overran as they loaded. Another try would stall the worker again."""
+        self._causes: dict[str, str] = {}
         self._retries: asyncio.Task[None] | None = None
 
     def attach(self, gateway: Gateway) -> None:
@@ -112,6 +115,15 @@ class Scripts:
             facilities=self._facilities,
         )
         return program.hook(step, settings.sets_headers)
+
+    def failures(self) -> dict[str, ScriptFailure]:
+        found = {}
+        for name, script in self._wanted.items():
+            digest, program = script.revisions[0].modules[name], self._running.get(name)
+            if self._is_behind(name) and (cause := self._causes.get(digest)):
+                running = program.revision.modules[name] if program else None
+                found[name] = ScriptFailure(digest=digest, cause=cause, running=running)
+        return found
 
     def samples(self) -> Iterator[Sample]:
         yield Sample(_EVICTIONS, (), self._dictionaries.evictions)
@@ -161,6 +173,7 @@ class Scripts:
                 program = await Program.start(name, revision, script.sources, self._loader, worker)
             except BaseException as error:
                 self._facilities.report(name, "init", error)
+                self._causes.setdefault(revision.modules[name], describe(error)[:_LONGEST_CAUSE])
                 if isinstance(error, Overrun):
                     self._endless.add(revision.modules[name])
             else:
@@ -177,7 +190,9 @@ class Scripts:
         self._loader.keep_only(
             {d for p in self._running.values() for d in p.revision.modules.values()}
         )
-        self._endless &= {digest for script in self._wanted.values() for digest in script.sources}
+        digests = {digest for script in self._wanted.values() for digest in script.sources}
+        self._endless &= digests
+        self._causes = {each: self._causes[each] for each in digests & self._causes.keys()}
         for labels in [each for each in self._facilities.errors if each[0] not in self._wanted]:
             del self._facilities.errors[labels]
         for name in filter(self._is_behind, self._wanted.keys() & update.scripts.keys()):
