@@ -45,7 +45,7 @@ def check(
     """Check manifests. Exits 1 on any error; a reference to an absent object is a warning."""
     nginx = nginx_settings(nginx_compat, nginx_configmap, nginx_limit_scope)
     library, loaded = load(paths, ingress_class, namespace, nginx=nginx)
-    findings = loaded.unreadable + loaded.findings
+    findings = loaded.unreadable + loaded.findings + _detours(library, loaded)
     show(findings, to_stderr=False)
     kinds = Counter(key.kind for key in library.objects)
     severities = Counter(finding.severity for finding in findings)
@@ -76,6 +76,27 @@ def load(
         names = ", ".join(map(str, paths))
         loaded.unreadable.append(Finding(severity="error", message=f"no manifests in {names}"))
     return library, loaded
+
+
+def _detours(library: "Library", loaded: "Loaded") -> list["Finding"]:
+    from phasegate_core.snapshot import Snapshot
+    from phasegate_operator.files import Finding
+    from phasegate_operator.render import ObjectKey
+
+    snapshot = Snapshot()
+    snapshot.apply(loaded.update)
+    if not any("path" in step.spec for each in snapshot.policies.values() for step in each.steps):
+        return []  # the proxy takes a while to import
+    from phasegate_proxy.explain.detours import find_detours
+
+    findings = []
+    for detour in find_detours(snapshot.hosts, snapshot.policies):
+        key = ObjectKey("Ingress", *detour.location.source.split("/", 1))
+        file = library.homes.get(key, "")
+        findings.append(
+            Finding(severity="warning", file=file, object=str(key), message=str(detour))
+        )
+    return findings
 
 
 def show(findings: list["Finding"], *, to_stderr: bool) -> None:

@@ -43,6 +43,8 @@ class Library:
         self.bytes_read = 0
         self.stamps: Mapping[Path, Stamp] = {}
         self.objects: dict[ObjectKey, Manifest] = {}
+        self.homes: dict[ObjectKey, str] = {}
+        """The file that each object came from."""
 
     def problems(self) -> list[explanation.Problem]:
         return listed(self._problems)
@@ -66,7 +68,7 @@ class Library:
         changes |= {key: new for key, new in objects.items() if self.objects.get(key) != new}
         rendered = self._renderer.render(changes, now=0)
         findings = [repeat for repeat in repeats if repeat not in self._repeats]
-        self.objects, self._repeats = objects, set(repeats)
+        self.objects, self.homes, self._repeats = objects, homes, set(repeats)
         for key, status in rendered.statuses.items():
             reported = set(self._problems.pop(key, ()))
             if status and status.problems:
