@@ -2026,10 +2026,8 @@ spec:
                               description: Whether `affinity` keeps a client on this Service. Default true.
                               type: boolean
                       mirror:
-                        description: Sends a copy of requests to another Service and ignores its answers.
+                        description: Sends a copy of requests to another Service or a URL, and ignores the answers.
                         type: object
-                        required:
-                        - service
                         x-kubernetes-preserve-unknown-fields: true
                         properties:
                           service:
@@ -2048,6 +2046,15 @@ spec:
                               port:
                                 description: The port's number or name, or `*` for the first.
                                 x-kubernetes-int-or-string: true
+                          url:
+                            description: In place of `service`. `{{ request.target }}` keeps the path.
+                            type: string
+                          host:
+                            description: The copy's Host. By default the client's, or that of `url`.
+                            type: string
+                          body:
+                            description: Copy the body too. Default true.
+                            type: boolean
                           percent:
                             description: The percentage of requests to copy. Default 100.
                             type: number

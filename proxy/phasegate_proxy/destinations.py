@@ -47,7 +47,10 @@ def is_open_to_tenants(text: str, own_addresses: Collection[str]) -> bool:
 
 
 class Destinations:
-    def __init__(self, name_servers: Sequence[str] = ()) -> None:
+    def __init__(
+        self, name_servers: Sequence[str] = (), *, restricts_tenants: bool = False
+    ) -> None:
+        self.restricts_tenants = restricts_tenants
         self.own_addresses: frozenset[str] = frozenset()
         self._name_servers = name_servers
 

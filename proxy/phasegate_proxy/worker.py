@@ -91,7 +91,9 @@ class Worker:
             formatter(settings.access_log_format) if settings.access_log else None,
             traces=bool(settings.otlp_endpoint),
         )
-        self._backends = Backends(Destinations(settings.name_servers))
+        self._backends = Backends(
+            Destinations(settings.name_servers, restricts_tenants=settings.in_cluster)
+        )
         self._outbound = PooledOutbound(
             self._backends.destinations,
             settings.name_servers,

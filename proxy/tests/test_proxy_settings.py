@@ -179,3 +179,28 @@ def test_ewma_avoids_an_endpoint_that_answered_slowly(start):
 def test_a_key_goes_to_a_subset_of_the_given_size(start, size, used):
     balancing = {"method": "consistentHash", "subsetSize": size}
     assert len(ports(start(app(settings(balancing=balancing), ports=range(1, 7))), 60)) == used
+
+
+@pytest.mark.parametrize(
+    ("mirror", "seen"),
+    [
+        ({"url": "http://192.0.2.9:90{{ request.target }}"}, ("/a%20b?c", "192.0.2.9:90", b"hi")),
+        ({"url": "http://192.0.2.9:90?x=/", "host": "a.test"}, ("/?x=/", "a.test", b"hi")),
+        ({"service": CANARY, "body": False}, ("/a%20b?c", manifests.HOST, b"")),
+    ],
+)
+def test_a_mirrors_copy(start, mirror, seen):
+    proxy = start(with_canary(mirror=mirror))
+    proxy.connect().send(head("POST /a%20b?c HTTP/1.1", HOST, "Content-Length: 2") + b"hi")
+    (real,) = (upstream for upstream in proxy.upstreams if upstream.port == 80)
+    assert real.message().body == b"hi"
+    real.send(OK)
+    copy = proxy.asked().message()
+    assert (copy.target, copy.header("host"), copy.body) == seen
+
+
+def test_in_a_cluster_a_mirror_cannot_be_the_proxys_own_machine(start):
+    proxy = start(app(settings(mirror={"url": "http://127.0.0.1:90/"})))
+    proxy.configuration.backends.destinations.restricts_tenants = True
+    assert proxy.fetch().status == 200
+    assert [upstream.port for upstream in proxy.upstreams] == [80]

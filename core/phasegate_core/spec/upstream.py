@@ -23,6 +23,7 @@ from phasegate_core.spec.fields import (
     size_in_bytes,
 )
 from phasegate_core.spec.tls import Ciphers, KeyPairRef, VerifyDepth, Versions, authority_problems
+from phasegate_core.spec.urls import OWN_HOST, UrlTemplate
 
 Percent = Annotated[float, Meta(ge=0, le=100)]
 BodyLimit = Annotated[int | str, checked(lambda text, _: body_limit(text))]
@@ -140,10 +141,23 @@ class Split(Spec, frozen=True, kw_only=True):
 
 
 class Mirror(Spec, frozen=True, kw_only=True):
-    """Sends a copy of requests to another Service and ignores its answers."""
+    """Sends a copy of requests to another Service or a URL, and ignores the answers."""
 
-    service: Annotated[ServiceRef, doc("Where the copies go.")]
+    service: Annotated[ServiceRef | None, doc("Where the copies go.")] = None
+    url: Annotated[
+        UrlTemplate | None, doc("In place of `service`. `{{ request.target }}` keeps the path.")
+    ] = None
+    host: Annotated[
+        HeaderValue | None, doc("The copy's Host. By default the client's, or that of `url`.")
+    ] = None
+    body: Annotated[bool, doc("Copy the body too.")] = True
     percent: Annotated[Percent, doc("The percentage of requests to copy.")] = 100
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if (self.service is None) == (self.url is None):
+            yield "", "needs exactly one of `service` and `url`"
+        if self.url and OWN_HOST.match(self.url.strip()):
+            yield "url", "its host must be written out"
 
 
 class ErrorPages(Spec, frozen=True, kw_only=True):

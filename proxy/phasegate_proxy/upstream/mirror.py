@@ -1,14 +1,13 @@
 """Copies of requests. A copy is sent only when it is whole, so it never holds up the original."""
 
 import random
-from copy import copy
-
-from msgspec.structs import replace
+from weakref import WeakValueDictionary
 
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.request import Request
 from phasegate_proxy.upstream.backends import Backends
-from phasegate_proxy.upstream.plan import Plan, Share
+from phasegate_proxy.upstream.copying import Copying
+from phasegate_proxy.upstream.plan import Plan
 from phasegate_proxy.upstream.relay import Relay
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -21,34 +20,34 @@ class Mirrors:
         self.dropped = 0
         self._backends = backends
         self._watch = watch
-        self._in_flight: dict[str, _Count] = {}
+        self._in_flight: WeakValueDictionary[str, _Count] = WeakValueDictionary()
 
-    def offer(self, request: Request, plan: Plan, share: Share) -> None:
-        if request.upgrade or random.random() * 100 >= share.percent:
+    def offer(self, request: Request, plan: Plan, copying: Copying) -> None:
+        if request.upgrade or random.random() * 100 >= copying.percent:
             return
-        if request.body is None:
-            self._send(request, plan, share.backend)
-        else:
+        if request.body and copying.has_body:
             request.body.capacity = max(request.body.capacity, MAX_BODY_BYTES)
-            request.finishers += (lambda request: self._send(request, plan, share.backend),)
+            request.finishers += (lambda request: self._send(request, plan, copying),)
+        else:
+            self._send(request, plan, copying)
 
-    def _send(self, request: Request, plan: Plan, key: str) -> None:
-        body = request.body
-        count = self._in_flight.setdefault(key, _Count())
-        if count.value >= MAX_IN_FLIGHT or (body and (body.kept is None or body.trailers is None)):
+    def _send(self, request: Request, plan: Plan, copying: Copying) -> None:
+        backend = copying.backend(self._backends)
+        count = self._in_flight.setdefault(backend.key, _Count())
+        duplicate = copying.duplicate(request) if count.value < MAX_IN_FLIGHT else None
+        if duplicate is None:
             self.dropped += 1
             return
-        if body := copy(body):
-            body.source = count
+        if duplicate.body:
+            duplicate.body.source = count
         count.value += 1
         copy_plan = Plan(
-            http2=plan.http2,
-            trust=plan.trust,
+            http2=plan.http2 if copying.service else None,
+            trust=plan.trust if copying.service else None,
             total_timeout=TIMEOUT,
             max_body_size=plan.max_body_size,
         )
-        backend = self._backends.get(key)
-        Relay(count, replace(request, body=body), copy_plan, backend, self._watch).start()
+        Relay(count, duplicate, copy_plan, backend, self._watch).start()
 
 
 class _Count:

@@ -22,6 +22,7 @@ from phasegate_proxy.upstream.balancing import (
     round_robin,
 )
 from phasegate_proxy.upstream.breaker import BreakerSettings
+from phasegate_proxy.upstream.copying import Copying
 from phasegate_proxy.upstream.pool import Dial, Trust, Wording, shared_dial
 
 PlanParts = dict[str, Any]
@@ -54,7 +55,7 @@ class Plan(Struct, eq=False, kw_only=True):
     ejects_on_server_errors: bool = False
     breaker: BreakerSettings | None = None
     split: tuple[Share, ...] = ()
-    mirror: Share | None = None
+    mirror: Copying | None = None
     fallback: str | None = None
     error_pages: tuple[str, ErrorPages] | None = None
     """With their backend's key."""
@@ -172,7 +173,7 @@ def plan_parts(settings: Proxy, namespace: str, secrets: Secrets) -> PlanParts:
             for entry in settings.split
         )
     if mirror := settings.mirror:
-        parts["mirror"] = Share(key(mirror.service), mirror.percent)
+        parts["mirror"] = Copying(mirror, key(mirror.service) if mirror.service else None)
     if settings.fallback:
         parts["fallback"] = key(settings.fallback)
     if pages := settings.error_pages:
