@@ -145,7 +145,7 @@ spec:
               rewrite:
                 description: Rewrite steps.
                 type: array
-                maxItems: 64
+                maxItems: 1024
                 items:
                   description: A step that changes the request.
                   type: object

@@ -15,7 +15,7 @@ from cel_expr_python import cel
 from cel_expr_python.ext import ext_optional, ext_strings
 
 from phasegate_core.paths import Path, is_under
-from phasegate_core.patterns import GaveUpError, compile_pattern
+from phasegate_core.patterns import MAX_SECONDS, GaveUpError, compile_pattern
 
 MAX_LENGTH = 4096
 
@@ -36,6 +36,7 @@ class Scope(Protocol):
     """The part of a request that is not simply looked up by name (see `_VARIABLES`)."""
 
     path: Path
+    pattern_seconds: float
 
     @property
     def client_ip(self) -> str: ...
@@ -101,12 +102,18 @@ _FUNCTIONS: dict[str, Callable[[Scope, str], bool]] = {
 _evaluating: list[Scope] = []
 # CEL would let `||` and `&&` swallow an error.
 _gave_up: list[GaveUpError] = []
+_SECONDS_PER_CALL = 1e-5
+"""Charged even for a quick match, since a loop can make thousands."""
 
 
 def _capture(text: str, pattern: str, group: int = 0) -> str | None:
     data, compiled = text.encode(), compile_pattern(pattern)
+    scope = _evaluating[-1]
+    scope.pattern_seconds += _SECONDS_PER_CALL
     try:
-        span = compiled.search(data)
+        if scope.pattern_seconds > MAX_SECONDS:
+            raise GaveUpError("this request's expressions match too many patterns")
+        span = compiled.search(data, scope)
     except GaveUpError as error:
         _gave_up.append(error)
         return None

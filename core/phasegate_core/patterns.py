@@ -2,23 +2,29 @@
 
 PCRE2 matches first. One of its steps can scan the whole text, so the longer the text, the fewer
 steps it is allowed. If they run out, RE2 matches in linear time, unless the pattern uses what RE2
-lacks, such as a look-ahead. Then the pattern gives up. Work is counted, not timed, so a request
-gets the same answer on an idle machine and on a busy one.
+lacks, such as a look-ahead. Then the pattern gives up.
+
+Nearly every match ends within a small first allowance and reads no clock. The others are charged
+to their request, so that many costly patterns together cannot stall a worker either.
 """
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from time import thread_time
+from typing import Any, Protocol
 
 import re2
 from pcre2 import _cy as pcre2  # its public wrapper always reads `\x{41}` as JavaScript does
 
 MAX_LENGTH = 4096
 
-_WORK_BITS = 23
-"""A match may take 2**23 steps times bytes of text."""
+MAX_SECONDS = 0.02
+"""Of CPU time for one request. Past it, no costly match starts."""
+
+_QUICK_BITS, _FULL_BITS = 18, 23
+"""The two allowances: a match may take 2**bits steps times bytes of text."""
 _SHORT_TEXT_BITS = 8
 _RE2_WORK = 1 << 20
 """Instructions of RE2's program times bytes of text."""
@@ -44,6 +50,10 @@ Spans = Callable[[int], tuple[int, int]]
 """A match: the start and end of each group, or -1 twice for one that took no part."""
 
 
+class Payer(Protocol):
+    pattern_seconds: float
+
+
 class Pattern:
     def __init__(self, source: str) -> None:
         if len(source) > MAX_LENGTH:
@@ -64,26 +74,38 @@ class Pattern:
         self.prefix = _plain_start(body[1:]) if self._anchored else ""
         """Every text that matches starts with this, give or take letter case."""
         self._matchers: dict[int, Any] = {}
-        self._matcher(0)
+        self._matcher(_QUICK_BITS - _SHORT_TEXT_BITS)
 
-    def search(self, text: bytes) -> Spans | None:
+    def search(self, text: bytes, payer: Payer | None = None) -> Spans | None:
         """Raises `GaveUpError`."""
-        length = len(text)
-        size = (length >> _SHORT_TEXT_BITS).bit_length()
-        code = self._matchers.get(size) or self._matcher(size)
         try:
-            found = pcre2.match(code, text, length, 0, _CONTEXT)[0]
+            return self._search(text, _QUICK_BITS)
+        except pcre2.LibraryError:
+            if payer and payer.pattern_seconds > MAX_SECONDS:
+                raise GaveUpError("this request's patterns have used up their time") from None
+        started = thread_time()
+        try:
+            return self._search(text, _FULL_BITS)
         except pcre2.LibraryError:
             return self._search_linearly(text)
+        finally:
+            if payer:
+                payer.pattern_seconds += thread_time() - started
+
+    def _search(self, text: bytes, work_bits: int) -> Spans | None:
+        length = len(text)
+        step_bits = work_bits - _SHORT_TEXT_BITS - (length >> _SHORT_TEXT_BITS).bit_length()
+        code = self._matchers.get(step_bits) or self._matcher(step_bits)
+        found = pcre2.match(code, text, length, 0, _CONTEXT)[0]
         return found and partial(pcre2.match_substring_span_bynumber, found, text)
 
-    def _matcher(self, size: int) -> Any:
-        steps = 1 << max(_WORK_BITS - _SHORT_TEXT_BITS - size, 0)
+    def _matcher(self, step_bits: int) -> Any:
+        steps = 1 << max(step_bits, 0)
         # PCRE2 counts afresh at each starting position, so there must be only one.
         skip = "" if self._anchored else r"\A.*?\K"
         # The ending closes an open `\Q` or a comment.
         code = _compile(f"(*LIMIT_MATCH={steps}){skip}(?:{self._source}\\E(?x)\n)", jit=True)
-        self._matchers[size] = code
+        self._matchers[step_bits] = code
         return code
 
     def _search_linearly(self, text: bytes) -> Spans | None:

@@ -88,6 +88,8 @@ class Request(Struct, eq=False):
     """What steps leave for their own response stage."""
     store_waited: float = 0.0
     """Seconds spent waiting for the limiter's store so far."""
+    pattern_seconds: float = 0.0
+    """CPU time charged for costly regular expressions so far."""
     refused_by: str | None = None
 
     status: int = 0

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from phasegate_core.paths import is_under
-from phasegate_core.patterns import GaveUpError, location_pattern
+from phasegate_core.patterns import MAX_SECONDS, GaveUpError, location_pattern
 from phasegate_core.snapshot import ANY_HOST, UNMATCHED, Host, Location
 from phasegate_core.switches import Switches
 from phasegate_proxy.conditions import UNDECIDED
@@ -37,9 +37,8 @@ class Route(Struct, frozen=True, eq=False):
 
 RouteMaker = Callable[[str, Host, Location], Route]
 
-_MAX_SCAN_SECONDS = 0.02
-"""Of CPU time. Each pattern bounds its own work, but a host can have any number of them."""
 _TRIES_PER_CLOCK_READING = 4
+"""Each pattern bounds its own work, but a host can have any number of them."""
 
 
 class _Paths:
@@ -108,7 +107,7 @@ class _ScannedPaths(_Paths):
             try:
                 if not tries % _TRIES_PER_CLOCK_READING:
                     now = thread_time()
-                    deadline = deadline or now + _MAX_SCAN_SECONDS
+                    deadline = deadline or now + MAX_SECONDS
                     if now > deadline:
                         raise GaveUpError
                 if search(text):

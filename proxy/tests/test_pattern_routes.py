@@ -108,6 +108,19 @@ def test_a_step_whose_pattern_gives_up_refuses(start, phases):
     assert proxy.fetch("/b").status == 200
 
 
+@pytest.mark.parametrize(
+    "phases",
+    [
+        {"rewrite": [{"path": {"regex": r"(?=a)\X*+\d", "to": "/x"}}] * 300},
+        {"access": [{"require": "request.path.split('').all(_, !'a'.matchesPattern('b'))"}] * 3},
+    ],
+)
+def test_the_patterns_of_one_request_share_an_allowance(start, phases):
+    proxy = start(app(manifests.policy(**phases)))
+    assert proxy.fetch("/" + "a" * 1000).sent is None
+    assert proxy.fetch("/a").status == 200
+
+
 def test_a_bad_pattern_in_an_expression_is_found_before_any_request():
     with pytest.raises(ExpressionError, match="missing closing parenthesis"):
         compile_expression(r"request.path.matchesPattern('\\d(')")

@@ -46,6 +46,7 @@ def problems(*ingresses):
         ("} location /x { deny all;", "line 1: unexpected }"),
         ("if ($http_x_a) { return 403; } proxy_set_header X-A 1;", "own cannot be read"),
         ("a {" * 20_000, "is not closed"),
+        ("break;" * 501, "has more than 500 directives"),
         ("deny 10.0.0.1;" * 5_000, "is longer than 65,536 characters"),
     ],
     ids=lambda value: value[:30],
@@ -112,6 +113,15 @@ def test_a_value_cannot_break_out_of_a_header(start):
 def test_a_value_written_over_several_lines_becomes_one(start):
     proxy = start(WEB, ingress("more_set_headers \"X-Policy: default-src 'self';\n  img-src *\";"))
     assert proxy.fetch().header("x-policy") == "default-src 'self'; img-src *"
+
+
+def test_a_long_table_of_rewrites(start):
+    text = "".join(
+        f"rewrite ^/old/{n}$ /new/{n} {('break', 'permanent')[n % 2]};" for n in range(500)
+    )
+    proxy = start(WEB, ingress(text))
+    assert proxy.fetch("/old/498").sent.target == "/new/498"
+    assert proxy.fetch("/old/499").header("location") == "/new/499"
 
 
 def test_a_server_snippet_covers_every_ingress_of_its_host_once(start):

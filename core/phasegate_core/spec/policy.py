@@ -26,6 +26,8 @@ from phasegate_core.spec.tokens import Jwt
 from phasegate_core.spec.upstream import Proxy
 
 MAX_STEPS = 64
+MAX_REWRITES = 1024
+"""Enough for a table of redirects."""
 
 Assignments = Annotated[
     dict[Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Expression] | None,
@@ -213,7 +215,7 @@ class PolicySpec(Spec, frozen=True, kw_only=True):
     target_refs: Annotated[list[TargetRef], Meta(min_length=1), doc("What the policy applies to.")]
     priority: Annotated[int, doc("Within a phase, policies run lowest first, then by name.")] = 0
     when: Annotated[Condition | None, doc("Applies the policy only if this is true.")] = None
-    rewrite: Annotated[list[RewriteStep], Meta(max_length=MAX_STEPS), doc("Rewrite steps.")] = []
+    rewrite: Annotated[list[RewriteStep], Meta(max_length=MAX_REWRITES), doc("Rewrite steps.")] = []
     access: Annotated[list[AccessStep], Meta(max_length=MAX_STEPS), doc("Access steps.")] = []
     content: ContentStep | None = None
     response: Annotated[list[ResponseStep], Meta(max_length=MAX_STEPS), doc("Response steps.")] = []

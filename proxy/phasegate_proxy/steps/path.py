@@ -78,8 +78,8 @@ def _regex_rewrite(regex: str, settings: PathRewrite) -> Action:
     def rewrite(request: Request) -> Reply | None:
         raw = request.path.raw
         decoded, offsets = decode_with_offsets(raw)
-        if not (span := search(decoded)):
-            return _unmatched(request, search)
+        if not (span := search(decoded, request)):
+            return _unmatched(request, lambda text: search(text, request))
 
         def groups(number: int) -> bytes:
             start, end = span(number)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from phasegate_core.patterns import compile_pattern
 from phasegate_operator.render.nginx import variables
 from phasegate_operator.render.nginx.paths import URL, rewrite_settings
-from phasegate_operator.render.nginx.snippets.block import Block, Step, all_of, is_acknowledged
+from phasegate_operator.render.nginx.snippets.block import Block, Step, is_acknowledged
 from phasegate_operator.render.nginx.snippets.syntax import Directive, UntranslatedError
 from phasegate_operator.render.nginx.variables import quoted
 
@@ -91,19 +91,22 @@ def rewrite(block: Block, directive: Directive) -> None:
     if not flag:
         block.run({"path": settings})
         return
-    matched = snippet.variable(f"rewrite_{len(snippet.rewrite)}")
-    block.run({"set": {matched: _matches("request.path", regex)}})
-    applies = f"vars.?{matched}.orValue(false)"
-    snippet.rewrite.append({"when": applies, "path": settings})
-    snippet.not_stopped = all_of(snippet.not_stopped, f"!{applies}")
+    stopped_here = _stop(block, _matches("request.path", regex))
+    snippet.rewrite.append({"when": stopped_here, "path": settings})
 
 
 def stop(block: Block, directive: Directive) -> None:
     directive.expect(0)
+    _stop(block, None)
+
+
+def _stop(block: Block, test: str | None) -> str:
+    """End the rewrite directives if `test` holds. Returns the condition that they ended here."""
     snippet = block.snippet
-    stopped = snippet.variable(f"break_{len(snippet.rewrite)}")
-    block.run({"set": {stopped: "true"}})
-    snippet.not_stopped = all_of(snippet.not_stopped, f"!has(vars.{stopped})")
+    name, place = snippet.variable("stopped"), len(snippet.rewrite)
+    block.run({"set": {name: str(place)}}, test)
+    snippet.not_stopped = f"!has(vars.{name})"
+    return f"vars.?{name}.orValue(-1) == {place}"
 
 
 def condition(block: Block, directive: Directive, *, either_target: str = "") -> tuple[str, Block]:

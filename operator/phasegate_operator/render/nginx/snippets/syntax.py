@@ -8,6 +8,8 @@ from crossplane.lexer import _lex_file_object  # its public functions read only 
 from msgspec import Struct
 
 MAX_LENGTH = 65_536
+MAX_DIRECTIVES = 500
+"""Besides `allow` and `deny`."""
 
 # The lexer stops in silence at an open quote or Lua block, so the text must reach this.
 _END = "\0"
@@ -49,6 +51,8 @@ def parse(text: str) -> list[Directive]:
                 raise UntranslatedError(f"line {first_line}: `{words[0][:50]}` lacks its ;")
             if len(blocks) > 1:
                 raise UntranslatedError(f"line {blocks[-2][-1].line}: this block is not closed")
+            if sum(each.name not in ("allow", "deny") for each in walk(blocks[0])) > MAX_DIRECTIVES:
+                raise UntranslatedError(f"has more than {MAX_DIRECTIVES} directives")
             return blocks[0]
         if quoted or token not in (";", "{", "}"):
             first_line = first_line if words else line
