@@ -10,6 +10,7 @@ from websockets.sync.server import serve
 
 from e2e.harness import manifests
 from e2e.harness.credentials import trusting_context
+from e2e.harness.frames import Frames
 from e2e.harness.manifests import HOST
 from e2e.harness.processes import descendants, free_port
 from e2e.harness.tools import tool
@@ -47,6 +48,19 @@ def curl(gateway, mode, *options, target="/", body=None):
 def workers(gateway):
     """Their process ids. They are the children of the supervisor's fork server."""
     return [pid for child in descendants(gateway.process.pid) for pid in descendants(child)]
+
+
+class Http2Client(Frames):
+    def __init__(self, wire):
+        super().__init__()
+        self.wire = wire
+        wire.send(self.greeting(is_client=True))
+
+    def read_until(self, condition):
+        while not condition():
+            data = self.wire.socket.recv(1 << 16)
+            assert data, "the connection closed"
+            self.receive(data)
 
 
 class WebSocketEcho(contextlib.AbstractContextManager):

@@ -162,3 +162,14 @@ def test_a_mirror_gets_whole_copies_and_its_silence_costs_nothing(gateway, own, 
     assert {(each.target, len(each.body)) for each in copy.requests} == {
         ("/a?b", size) for size in (5, 500_000, 4)
     }
+
+
+@pytest.mark.parametrize("protocol", ["http1", "http2"])
+def test_a_backend_that_closes_at_once_gives_502_at_once(gateway, own, root_authority, protocol):
+    demanding = root_authority.issue(NAME).server_context()
+    demanding.verify_mode = ssl.CERT_REQUIRED
+    rude = own(Echo())
+    rude._serve = socket.socket.close
+    for backend, tls in ((rude, None), (own(Echo(tls=demanding)), {"insecureSkipVerify": True})):
+        gateway.apply(app(backend), relayed(protocol=protocol, tls=tls))
+        assert {gateway.request().status for _ in range(40)} == {502}

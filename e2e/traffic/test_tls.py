@@ -239,3 +239,31 @@ def test_passthrough_needs_the_platforms_leave(gateway, backend):
     with gateway.connect_tls("raw.test") as client:
         assert client.request("/", "raw.test").status == 503
     assert not backend.has_caller
+
+
+def test_a_host_can_have_its_own_versions_and_ciphers(gateway, site, secret):
+    other = manifests.ingress("other", "other.test")
+    cipher = "ECDHE-ECDSA-AES128-SHA"
+    gateway.apply(site, secret, other, manifests.policy(tls={"ciphers": cipher}))
+    assert f"Cipher is {cipher}" in s_client(gateway, "-tls1_2", "-cipher", "ALL")
+    gateway.apply(site, secret, other, manifests.policy(tls={"versions": ["TLSv1.3"]}))
+    assert "alert protocol version" in s_client(gateway, "-tls1_2")
+    assert "HTTP/1.1 200" in s_client(gateway, "-tls1_3")
+    assert "New, TLSv1.2" in s_client(gateway, "-tls1_2", "-servername", "other.test")
+
+
+def test_a_client_that_has_finished_sending_gets_its_answer(gateway, site, secret):
+    gateway.apply(site, secret)
+    with gateway.connect_tls() as client:
+        client.send(head("GET / HTTP/1.1", HOST_LINE))
+        socket.socket.shutdown(client.socket, socket.SHUT_WR)
+        assert client.read_message().status == 200
+
+
+def test_a_damaged_record_ends_only_its_connection(gateway, site, secret):
+    gateway.apply(site, secret)
+    with gateway.connect_tls() as client, gateway.connect_tls() as other:
+        socket.socket.send(client.socket, b"\x17\x03\x03\x00\x20" + bytes(32))
+        with pytest.raises(ssl.SSLError, match="BAD_RECORD_MAC"):
+            client.read(1)
+        assert other.request("/", HOST).status == 200
