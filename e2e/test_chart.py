@@ -20,6 +20,7 @@ EVERY_OPTION = {
     "ingressClass": {"name": "edge", "default": True},
     "watchNamespaces": ["shop", "123"],
     "defaultCertificate": "gateway/fallback",
+    "tracing": {"endpoint": "http://collector:4318", "percent": 0.5},
     "networkPolicy": {"metricsFrom": [{"namespaceSelector": {"matchLabels": {"a": "b"}}}]},
     "proxy": {
         "autoscaling": {"enabled": True},

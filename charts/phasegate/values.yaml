@@ -45,6 +45,25 @@ networkPolicy:
   # NetworkPolicy peers that may reach the metrics ports. Empty means the whole cluster.
   metricsFrom: []
 
+monitoring:
+  # A ServiceMonitor and a PrometheusRule. They need the Prometheus Operator's CRDs.
+  serviceMonitor: false
+  alerts: false
+  # For both, as your Prometheus's selectors ask: often {release: kube-prometheus-stack}.
+  labels: {}
+  interval: ""
+  metricRelabelings: []
+  disabledAlerts: []
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  dashboardLabels: {grafana_dashboard: "1"}
+
+tracing:
+  # An OTLP/HTTP collector, such as http://collector.monitoring:4318. Empty turns tracing off.
+  endpoint: ""
+  # The share of new traces to keep.
+  percent: 100
+
 # For every pod. Where the platform assigns user ids, set the three ids to null.
 podSecurityContext:
   runAsNonRoot: true
@@ -86,6 +105,8 @@ proxy:
   # The trusted proxies start each connection with a PROXY protocol header.
   proxyProtocol: false
   accessLog: true
+  # json, nginx, or a line with nginx's $variables. By default json, or nginx with nginxCompat.
+  accessLogFormat: ""
   # A stopping proxy keeps accepting for the delay, so that load balancers can take it out of
   # rotation. Requests in flight then have the timeout to finish.
   drainDelaySeconds: 15

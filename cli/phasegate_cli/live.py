@@ -1,13 +1,15 @@
 """Finds a running gateway, and puts questions to it."""
 
 import os
+import socket
 import sys
 from collections.abc import Callable
-from contextlib import closing, suppress
-from http.client import HTTPConnection, HTTPException
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import httptools
 import msgspec
 
 from phasegate_cli.options import address, parsed
@@ -21,40 +23,64 @@ class LiveError(Exception):
     """Why there is no answer, in words for the user."""
 
 
+class Response:
+    def __init__(self) -> None:
+        self.body = b""
+        self.is_complete = False
+        self._parser = httptools.HttpResponseParser(self)
+        self.feed = self._parser.feed_data
+
+    @property
+    def status(self) -> int:
+        return self._parser.get_status_code()
+
+    def on_body(self, data: bytes) -> None:
+        self.body += data
+
+    def on_message_complete(self) -> None:
+        self.is_complete = True
+
+
 class Link(NamedTuple):
     name: str
     token: bytes
-    connect: Callable[[], HTTPConnection]
+    send: Callable[[bytes, float], Response]
+    """Takes a whole request, and the seconds to wait. Raises `OSError`."""
     advice: str = ""
 
     def ask(self, question: Question) -> Report:
+        body = msgspec.json.encode(question)
+        head = (
+            f"POST {inspection.PATH} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+            f"{inspection.TOKEN_HEADER}: {self.token.decode()}\r\n"
+            f"Content-Length: {len(body)}\r\n\r\n"
+        )
+        seconds = inspection.duration(question) + 3 * inspection.PATIENCE
         try:
-            with closing(self.connect()) as connection:
-                connection.sock.settimeout(inspection.duration(question) + 3 * inspection.PATIENCE)
-                headers = {inspection.TOKEN_HEADER: self.token}
-                connection.request("POST", inspection.PATH, msgspec.json.encode(question), headers)
-                response = connection.getresponse()
-                body = response.read()
-        except (OSError, HTTPException) as error:
-            raise LiveError(f"{self.name} does not answer ({error}){self.advice}") from None
+            response = self.send(head.encode() + body, seconds)
+        except (OSError, httptools.HttpParserError) as error:
+            cause = str(error) or "timed out"
+            raise LiveError(f"{self.name} does not answer ({cause}){self.advice}") from None
         if response.status != 200:
-            cause = body[:200].decode(errors="replace").partition("\n")[0]
+            cause = response.body[:200].decode(errors="replace").partition("\n")[0]
             raise LiveError(f"{self.name} answered {response.status}: {cause!r}")
         try:
-            return msgspec.json.decode(body, type=Report)
+            return msgspec.json.decode(response.body, type=Report)
         except msgspec.DecodeError as error:
             raise LiveError(
                 f"{self.name} is of another release, or not Phasegate: {error}"
             ) from None
 
 
-def dial(host: str, port: int) -> Callable[[], HTTPConnection]:
-    def connect() -> HTTPConnection:
-        connection = HTTPConnection(host or "127.0.0.1", port, timeout=inspection.PATIENCE)
-        connection.connect()
-        return connection
-
-    return connect
+def send_directly(host: str, port: int, request: bytes, seconds: float) -> Response:
+    response = Response()
+    with socket.create_connection((host or "127.0.0.1", port), seconds) as connection:
+        connection.sendall(request)
+        while not response.is_complete:
+            if not (data := connection.recv(2**20)):
+                raise ConnectionError("it hung up")
+            response.feed(data)
+    return response
 
 
 class Target(NamedTuple):
@@ -109,7 +135,7 @@ def _local(host: str, port: int) -> Link:
             f"there is no token for {name}: it is not a `phasegate run` of this user, "
             "and PHASEGATE_ADMIN_TOKEN does not hold one"
         )
-    return Link(name, token.encode(), dial(host, port))
+    return Link(name, token.encode(), partial(send_directly, host, port))
 
 
 def _running(port: int) -> Link | None:

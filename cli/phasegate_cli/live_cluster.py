@@ -1,108 +1,119 @@
 """The way to a release in a cluster. The user's own rights decide: see docs/observability.md."""
 
+import asyncio
 import base64
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
-from http.client import HTTPConnection
+from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
-import kubernetes.client
-import kubernetes.config
-import kubernetes.stream
-import msgspec
+import aiohttp
 
-from phasegate_cli.live import Link, LiveError, Target, dial
+from phasegate_cli.live import Link, LiveError, Response, Target, send_directly
 from phasegate_cli.options import address
 from phasegate_core.inspection import ADDRESS_ANNOTATION
+from phasegate_operator.api import Api, ApiError, collection_path
+from phasegate_operator.login import Login
+from phasegate_operator.options import StartupError
+from phasegate_operator.render import ObjectKey
 
 _SUFFIX = "-operator"
 _PROXY_ADMIN_PORT = 9090
-_OURS = "app.kubernetes.io/managed-by=phasegate"
+_OURS = "labelSelector=" + quote("app.kubernetes.io/managed-by=phasegate", safe="")
 _ADVICE = "; while no operator runs, ask one proxy with --pod NAME"
-_SECONDS = 10
-
-_kubernetes: Any = kubernetes
+_HANDSHAKE_CAUSES: dict[int, str] = {
+    HTTPStatus.NOT_FOUND: "there is no such pod",
+    HTTPStatus.FORBIDDEN: "you may not use pods/portforward in its namespace",
+}
 
 
 def cluster_link(target: Target) -> Link:
-    with _trying("log in to Kubernetes"):
-        configuration = _kubernetes.client.Configuration()
-        if "KUBERNETES_SERVICE_HOST" in os.environ and not os.environ.get("KUBECONFIG"):
-            _kubernetes.config.load_incluster_config(configuration)
-        else:
-            _kubernetes.config.load_kube_config(
-                os.environ.get("KUBECONFIG"), target.context, configuration, persist_config=False
-            )
-        configuration.retries = False
-        client = _kubernetes.client.ApiClient(configuration)
-    lease = _find_lease(client, target)
-    namespace, name = lease.metadata.namespace, lease.metadata.name.removesuffix(_SUFFIX)
-    core = _kubernetes.client.CoreV1Api(client)
-    with _trying(f"read Secret {namespace}/{name}-admin"):
-        secret = core.read_namespaced_secret(f"{name}-admin", namespace, _request_timeout=_SECONDS)
-        token = base64.b64decode(secret.data["token"])
+    try:
+        return asyncio.run(_find(Login(target.context), target))
+    except (StartupError, ApiError) as error:
+        raise LiveError(str(error)) from None
+
+
+async def _find(login: Login, target: Target) -> Link:
+    async with login.session() as session:
+        api = Api(login.server, session)
+        lease = await _find_lease(api, target)
+        namespace, name = _release_of(lease)
+        if not (secret := await api.get(key := ObjectKey("Secret", namespace, f"{name}-admin"))):
+            raise LiveError(f"there is no {key}, which the operator creates")
+    token = base64.b64decode(secret["data"]["token"])
     if target.pod:
-        forward = partial(_forward, core, namespace, target.pod, _PROXY_ADMIN_PORT)
+        forward = partial(_forward, login, namespace, target.pod, _PROXY_ADMIN_PORT)
         return Link(f"pod {namespace}/{target.pod}", token, forward)
-    if not lease.spec.holder_identity:
+    if not lease["spec"].get("holderIdentity"):
         raise LiveError(f"no operator of {namespace}/{name} leads just now{_ADVICE}")
-    if not (where := (lease.metadata.annotations or {}).get(ADDRESS_ANNOTATION)):
+    if not (where := lease["metadata"].get("annotations", {}).get(ADDRESS_ANNOTATION)):
         raise LiveError(f"the operator of {namespace}/{name} runs with --admin off")
     host, port = address(where)
     if (pod := host.removeprefix("pod/")) != host:
-        forward = partial(_forward, core, namespace, pod, port)
+        forward = partial(_forward, login, namespace, pod, port)
         return Link(f"the operator in pod {namespace}/{pod}", token, forward, _ADVICE)
-    return Link(f"the operator at {where}", token, dial(host, port))
+    return Link(f"the operator at {where}", token, partial(send_directly, host, port))
 
 
-def _find_lease(client: Any, target: Target) -> Any:
-    api, namespace = _kubernetes.client.CoordinationV1Api(client), target.namespace or "phasegate"
-    options = {"label_selector": _OURS, "_request_timeout": _SECONDS}
+def _release_of(lease: dict[str, Any]) -> tuple[str, str]:
+    return lease["metadata"]["namespace"], lease["metadata"]["name"].removesuffix(_SUFFIX)
 
-    def wanted(leases: Any) -> list[Any]:
-        return [
-            lease
-            for lease in leases.items
-            if lease.metadata.name.endswith(_SUFFIX)
-            and target.release in (None, lease.metadata.name.removesuffix(_SUFFIX))
-        ]
 
-    with _trying(f"list the Leases of namespace {namespace}"):
-        found = wanted(api.list_namespaced_lease(namespace, **options))
+async def _find_lease(api: Api, target: Target) -> dict[str, Any]:
+    async def within(namespace: str) -> list[dict[str, Any]]:
+        leases = await api.find(f"{collection_path('Lease', quote(namespace, safe=''))}?{_OURS}")
+        items = leases["items"] if leases else []
+        return [lease for lease in items if target.release in (None, _release_of(lease)[1])]
+
+    found = await within(namespace := target.namespace or "phasegate")
     if not found and not target.namespace:
-        with suppress(LiveError), _trying("list Leases"):
-            found = wanted(api.list_lease_for_all_namespaces(**options))
+        with suppress(ApiError):
+            found = await within("")
     if not found:
         raise LiveError(f"no Phasegate was found in namespace {namespace}; name its own with -n")
     if len(found) > 1:
-        choices = ", ".join(
-            f"-n {each.metadata.namespace} --name {each.metadata.name.removesuffix(_SUFFIX)}"
-            for each in found
-        )
+        choices = ", ".join("-n {} --name {}".format(*_release_of(lease)) for lease in found)
         raise LiveError(f"there are several releases; choose one of: {choices}")
     return found[0]
 
 
-def _forward(core: Any, namespace: str, pod: str, port: int) -> HTTPConnection:
-    """Through the API server and the kubelet, so it is encrypted and no NetworkPolicy applies."""
-    with _trying(f"forward a port to pod {namespace}/{pod}"):
-        tunnel = _kubernetes.stream.portforward(
-            core.connect_get_namespaced_pod_portforward, pod, namespace, ports=str(port)
-        )
-    connection = HTTPConnection("localhost", port)
-    connection.sock = tunnel.socket(port)
-    return connection
+def _forward(
+    login: Login, namespace: str, pod: str, port: int, request: bytes, seconds: float
+) -> Response:
+    """Through the API server and the kubelet, so it is encrypted and no NetworkPolicy applies.
 
+    Each frame starts with its channel: 0 for data, 1 for errors. Both open with the port's number.
+    """
+    path = f"/api/v1/namespaces/{namespace}/pods/{quote(pod, safe='')}/portforward?ports={port}"
 
-@contextmanager
-def _trying(action: str) -> Iterator[None]:
+    async def exchange() -> Response:
+        response, opened = Response(), set[int]()
+        async with (
+            asyncio.timeout(seconds),
+            login.session() as session,
+            session.ws_connect(
+                login.server + path,
+                protocols=["v4.channel.k8s.io"],
+                timeout=aiohttp.ClientWSTimeout(ws_close=0.1),
+            ) as tunnel,
+        ):
+            await tunnel.send_bytes(b"\0" + request)
+            while not response.is_complete:
+                if (frame := await tunnel.receive()).type is not aiohttp.WSMsgType.BINARY:
+                    raise ConnectionError("the tunnel was closed")
+                channel, data = frame.data[0], frame.data[1 if frame.data[0] in opened else 3 :]
+                opened.add(channel)
+                if channel and data:
+                    raise ConnectionError(data.decode(errors="replace"))
+                response.feed(data)
+        return response
+
     try:
-        yield
-    except Exception as error:  # The library lets parsers', plugins' and sockets' errors through.
-        cause = str(getattr(error, "reason", None) or error)
-        with suppress(msgspec.DecodeError, KeyError, TypeError):
-            body = getattr(error, "body", None) or cause[cause.rfind('{"kind"') :].rstrip("'\\n")
-            cause = msgspec.json.decode(body)["message"]
-        raise LiveError(f"cannot {action}: {' '.join(cause.split())}") from None
+        return asyncio.run(exchange())
+    except aiohttp.WSServerHandshakeError as error:
+        cause = _HANDSHAKE_CAUSES.get(error.status, f"the API server answered {error.status}")
+        raise ConnectionError(cause) from None
+    except aiohttp.ClientError as error:
+        raise ConnectionError(error) from None

@@ -17,7 +17,7 @@ import yaml
 from e2e.harness import credentials
 from e2e.harness.gateway import Proxy
 from e2e.harness.manifests import NAMESPACE, Manifest, Manifests, to_yaml
-from e2e.harness.processes import PHASEGATE, Process, free_port
+from e2e.harness.processes import PHASEGATE, Process, free_port, wait_until
 from e2e.harness.tools import REPOSITORY, tool
 from e2e.harness.wire import PATIENCE, Message, Wire
 from phasegate_operator.api import collection_path
@@ -125,7 +125,9 @@ class Cluster:
 
     def install_crds(self) -> None:
         self.kubectl("apply", "-f", CRDS)
-        self.kubectl("wait", "--for=condition=Established", "-f", CRDS)
+        # It fails, rather than waits, while the CRD has no conditions at all.
+        wait = "wait", "--for=condition=Established", "-f", CRDS
+        wait_until(lambda: self.kubectl(*wait, check=False).returncode == 0, "the CRD")
 
     def apply(
         self, *objects: Manifests, flags: Sequence[str] = (), check: bool = True

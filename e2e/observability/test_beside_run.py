@@ -5,8 +5,6 @@ import pty
 import signal
 import socket
 import subprocess
-import threading
-from contextlib import contextmanager
 
 import pytest
 
@@ -15,7 +13,7 @@ from e2e.harness.backends import Echo
 from e2e.harness.gateway import Gateway
 from e2e.harness.processes import PHASEGATE, wait_until
 from e2e.harness.wire import Wire
-from e2e.observability.tools import phasegate, phasegate_json
+from e2e.observability.tools import phasegate, phasegate_json, traffic
 from phasegate_core import inspection
 
 URL = f"http://{manifests.HOST}"
@@ -66,24 +64,6 @@ def gateway(home, tmp_path_factory, root_authority):
         yield gateway.wait_ready()
 
 
-@contextmanager
-def traffic(gateway, *paths):
-    done = threading.Event()
-
-    def send():
-        while not done.wait(0.005):
-            for path in paths:
-                gateway.request(path, headers={"X-Key": "hunter"})
-
-    sender = threading.Thread(target=send)
-    sender.start()
-    try:
-        yield
-    finally:
-        done.set()
-        sender.join()
-
-
 def test_explain_reads_the_real_counter_and_spends_nothing(gateway, home):
     def explained():
         return phasegate_json("explain", f"{URL}/quota", env=home)
@@ -119,7 +99,7 @@ def test_top(gateway, home):
         frame = phasegate_json("top", "--interval=0.3", env=home)
         return len(frame["limitedKeys"]) >= 2 and len(frame["locations"]) == 2 and frame
 
-    with traffic(gateway, "/", "/address", "/keyed", "/dead"):
+    with traffic([gateway], "/", "/address", "/keyed", "/dead"):
         frame = wait_until(sample)
         text = phasegate("top", "--interval=0.1", env=home).stdout
     root, dead = sorted(frame["locations"], key=lambda row: row["path"])

@@ -18,7 +18,7 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 4}
 
 
 class Login:
-    def __init__(self) -> None:
+    def __init__(self, context: str | None = None) -> None:
         kubeconfig = os.environ.get("KUBECONFIG")
         self.in_cluster = not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
         source = kubeconfig or str(Path.home() / ".kube" / "config")
@@ -29,7 +29,7 @@ class Login:
                 _client_config.load_incluster_config(self._config)
             else:
                 _client_config.load_kube_config(
-                    source, client_configuration=self._config, persist_config=False
+                    source, context, client_configuration=self._config, persist_config=False
                 )
             self._tls = self._tls_context()
         except Exception as error:  # The library lets parsers' and plugins' errors through.

@@ -48,6 +48,11 @@ spec:
             - --drain-delay={{ $proxy.drainDelaySeconds }}s
             - --drain-timeout={{ $proxy.drainTimeoutSeconds }}s
             - --access-log={{ ternary "-" "off" $proxy.accessLog }}
+            - {{ $proxy.accessLogFormat | default (ternary "nginx" "json" .Values.nginxCompat) | printf "--access-log-format=%s" | quote }}
+            {{- with .Values.tracing.endpoint }}
+            - {{ printf "--otlp-endpoint=%s" . | quote }}
+            - --trace-percent={{ $.Values.tracing.percent }}
+            {{- end }}
             {{- range $proxy.trustedProxies }}
             - {{ printf "--trusted-proxy=%s" . | quote }}
             {{- end }}
