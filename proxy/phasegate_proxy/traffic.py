@@ -22,8 +22,8 @@ K = TypeVar("K")
 
 
 class Tally(Struct, array_like=True, gc=False):
-    host: str
-    source: str
+    host: str = ""
+    source: str = ""
     unsorted: dict[int, list[float]] = field(default_factory=dict)
     """Durations by status. Sorting them into buckets together costs a third as much."""
     statuses: dict[int, int] = field(default_factory=dict)
