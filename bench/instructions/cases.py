@@ -1,12 +1,21 @@
 """What is counted: manifests beside Ingress `app` and Service `web`, and requests sent in turn."""
 
+import base64
+import hmac
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from ipaddress import IPv4Address
+
+import bcrypt
 
 from bench.workloads import BROWSER_HEADERS, HEADERS, TARGET, identities
 from e2e.harness import manifests
 from e2e.harness.wire import head
 from phasegate_core.spec.fields import PHASES
+from phasegate_proxy.outbound import Answer, Offline, Outbound
+
+_KEY = b"0123456789abcdef0123456789abcdef"
 
 
 def request(*more: str, target: str = TARGET, user: int = 0, headers=HEADERS) -> bytes:
@@ -31,6 +40,7 @@ class Case:
     answers: Sequence[bytes] = field(default_factory=lambda: [answer()])
     trusted: bool = False
     """Whether the client is a trusted proxy."""
+    outbound: Outbound = field(default_factory=Offline)
     records: bool = True
     """Whether requests reach the metrics and the access log."""
 
@@ -65,6 +75,57 @@ def _keys() -> manifests.Manifest:
     return manifests.secret("keys", {"public.pem": identities(100).public_pem})
 
 
+def _new_tokens() -> Case:
+    """More tokens than a run has requests."""
+    users = identities(4000)
+    first = identities(100).tokens[0].encode()
+    requests = [request().replace(first, token.encode()) for token in users.tokens]
+    keys = manifests.secret("keys", {"public.pem": users.public_pem})
+    return Case([keys, manifests.policy(access=[_JWT])], requests)
+
+
+def _guarded(step: dict, *headers: str, credential: bytes = _KEY) -> Case:
+    callers = manifests.secret("callers", {"alice": credential})
+    return Case([callers, manifests.policy(access=[step])], [request(*headers)])
+
+
+def _many_networks() -> Case:
+    networks = "\n".join(f"{IPv4Address(0x0B000000 + 512 * n)}/24" for n in range(100_000))
+    listed = manifests.secret("denied", {}) | {"kind": "ConfigMap", "data": {"list": networks}}
+    return Case([listed, manifests.policy(access=[{"ip": {"denyFrom": {"name": "denied"}}}])])
+
+
+def _basic_auth() -> Case:
+    case = _guarded({"basicAuth": _CALLERS}, credential=bcrypt.hashpw(_KEY, bcrypt.gensalt(4)))
+    bearer = f"Bearer {identities(100).tokens[0]}".encode()
+    basic = b"Basic " + base64.b64encode(b"alice:" + _KEY)
+    return replace(case, requests=[request().replace(bearer, basic)])
+
+
+def _signature() -> Case:
+    now = int(time.time())
+    digest = hmac.digest(_KEY, f"GET\n{TARGET}\n{now}\n".encode(), "sha256").hex()
+    step = {"signature": {"secretRef": {"name": "callers", "key": "alice"}, "maxAge": "1d"}}
+    return _guarded(step, f"X-Signature: {digest}", f"X-Timestamp: {now}")
+
+
+class _Approving(Offline):
+    """Fills the cache before the count starts."""
+
+    async def fetch(self, method: str, url: str, **_: object) -> Answer:
+        return Answer(202, b"\r\nX-Auth-Request-User: alice")
+
+
+_ORIGIN = "https://ui.example.com"
+_OFFICE = {"ip": {"allow": ["198.51.100.0/24"]}}
+_ELSEWHERE = {"ip": {"allow": ["10.0.0.0/8"]}}
+_CALLERS = {"secretRef": {"name": "callers"}}
+_API_KEY = f"X-API-Key: {_KEY.decode()}"
+_EXTERNAL_AUTH = {
+    "url": "http://auth.example.com/oauth2/auth",
+    "copyHeaders": ["X-Auth-Request-User"],
+    "cache": {"key": "request.cookies.session", "ttl": "1d"},
+}
 _BALANCER_HEADERS = ("X-Forwarded-For: 203.0.113.9", "X-Forwarded-Proto: https")
 _REWRITE = {"path": {"prefix": "/v1/", "to": "/v2/"}}
 _JWT = {"jwt": {"secretRef": {"name": "keys", "key": "public.pem"}}}
@@ -89,4 +150,21 @@ CASES: dict[str, Callable[[], Case]] = {
     "script-header": _script("access", "ctx.request.headers['x-client'] = ctx.client.ip"),
     "script-incr": _script("log", "ctx.shared('stats').incr('total')"),
     "jwt": lambda: Case([_keys(), manifests.policy(access=[_JWT])]),
+    "jwt-new": _new_tokens,
+    "ip": _policy(access=[_OFFICE]),
+    "ip-100000": _many_networks,
+    "denylist": _policy(access=[{"denylist": {"key": "client.ip", "values": ["192.0.2.9"]}}]),
+    "api-key": lambda: _guarded({"apiKey": _CALLERS}, _API_KEY),
+    "basic-auth": _basic_auth,
+    "signature": _signature,
+    "external-auth-cached": lambda: replace(
+        _guarded({"externalAuth": _EXTERNAL_AUTH}, "Cookie: session=1"), outbound=_Approving()
+    ),
+    "cors": lambda: _guarded({"cors": {"allowOrigins": [_ORIGIN]}}, f"Origin: {_ORIGIN}"),
+    "any-of": lambda: _guarded({"anyOf": [_ELSEWHERE, {"apiKey": _CALLERS}]}, _API_KEY),
+    "redirect": lambda: Case(
+        manifests.policy(rewrite=[{"redirect": {"to": _ORIGIN + "{{ request.target }}"}}]),
+        status=302,
+    ),
+    "respond": _policy(content={"respond": {"body": "ok"}}),
 }

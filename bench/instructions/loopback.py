@@ -47,7 +47,7 @@ class Loopback:
         rendered = Renderer(Settings()).render(_by_key(everything), 0)
         limits = Limiter(limiter, 0)
         scripts = Scripts(limits, Offline())
-        services = Services(limits, time.time, scripts=scripts)
+        services = Services(limits, time.time, case.outbound, scripts=scripts)
         configuration = Configuration(services, Backends(Destinations()))
         recorder = Recorder(SimpleNamespace(unsent_bytes=0, send=id))
         trusted = [ip_network("198.51.100.0/24")] if case.trusted else []

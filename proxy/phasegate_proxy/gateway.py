@@ -71,13 +71,14 @@ class Gateway:
             origin = asked_for = b""
         elif head.is_forwarded:
             headers = forwarded.strip(headers)
+        headers = b"".join((headers, origin, asked_for, b"\r\nX-Request-ID: ", request_id))
         request = Request(
             head.method,
             name,
             path,
             path,
             query,
-            b"".join((headers, origin, asked_for, b"\r\nX-Request-ID: ", request_id)),
+            headers,
             head.headers,
             client,
             scheme,
@@ -88,6 +89,7 @@ class Gateway:
             head.user_agent,
             body,
             head.target,
+            headers,
         )
         if body:
             body.clean_trailers = pipeline.clean_trailers

@@ -71,6 +71,8 @@ class Request(Struct, eq=False):
     body: RequestBody | None = None
     target: bytes = b""
     """The path and query as the client sent them."""
+    first_headers: bytes = b""
+    """This is `headers`, the very object, for as long as no step has changed them."""
     upgrade: bytes = b""
     """The protocols that the client asks to switch to."""
     grpc: bool = False

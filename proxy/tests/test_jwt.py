@@ -172,6 +172,14 @@ def test_a_policy_may_replace_the_token_for_the_backend(guard):
     assert proxy.ask("/", SIGNER.bearer()).sent.all("authorization") == ["Bearer internal"]
 
 
+def test_a_token_that_a_policy_makes_is_the_one_checked(guard):
+    rewrite = [{"headers": {"set": {"Authorization": "Bearer {{ request.cookies.t }}"}}}]
+    objects = policy(rewrite=rewrite, access=[{"jwt": KEY}]), secret("keys", {"key": SIGNER.stored})
+    proxy = guard(app(*objects))
+    assert proxy.ask("/", f"Cookie: t={SIGNER.token()}").status == 200
+    assert proxy.ask("/", "Cookie: t=forged", SIGNER.bearer()).status == 401
+
+
 def test_each_issuer_has_its_own_keys_and_audiences(guard):
     staff, partners = Signer("RS256"), Signer("EdDSA")
     issuers = [

@@ -34,6 +34,7 @@ _NOT_FOR_SERVICE = (b"Host", b"Content-Length", b"Content-Encoding", b"Trailer",
 _CREDENTIALS = [(name, fields.finder(name)) for name in (b"Authorization", b"Cookie")]
 _hosts = fields.finder(b"host")
 _NEEDLESS_ESCAPE = re.compile(rb"(?i)%(2[de]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5f|7e)")
+_is_unusual = re.compile(rb"%|/[/.]").search
 _SLASHES = re.compile(rb"//+")
 
 
@@ -56,6 +57,7 @@ class AuthService:
     def __init__(self, settings: ExternalAuth, context: StepContext) -> None:
         self._settings, self._context = settings, context
         self._url = compile_url(settings.url)
+        self._varies_in_path = "{{" in OWN_HOST.sub("", settings.url).partition("?")[0]
         self._is_on_own_host = bool(OWN_HOST.match(settings.url.strip()))
         self._own_headers = compile_headers(settings.headers)
         self._own_names = fields.remover(map(str.encode, settings.headers))
@@ -74,6 +76,10 @@ class AuthService:
         path, query = request.original_path, sent_query(request)
         if path.hides_dots:
             raise UnfitRequestError("backends differ on what this path means")
+        if not (
+            path.other_readings or _is_unusual(request.target, 0, len(request.target) - len(query))
+        ):
+            return [self._question(request)]
         plain = _NEEDLESS_ESCAPE.sub(lambda found: bytes.fromhex(found[1].decode()), path.raw)
         readings = {_SLASHES.sub(b"/", plain): path.text}
         for text in (path.text, *path.other_readings) if path.other_readings else ():
@@ -86,7 +92,7 @@ class AuthService:
     def _question(self, request: Request) -> Question:
         try:
             url = self._url(request)
-            raw = urlsplit(url).path or b"/"
+            raw = (self._varies_in_path and urlsplit(url).path) or b"/"
             path = read_path(raw)
         except (EvaluationError, BadPathError):
             raise UnfitRequestError("the request lacks a value that its check needs") from None

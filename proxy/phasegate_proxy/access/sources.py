@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from urllib.parse import unquote_to_bytes
 
 from phasegate_core.spec.access import CredentialSource
 from phasegate_proxy import fields
+from phasegate_proxy.memo import Memo
 from phasegate_proxy.request import Request
 from phasegate_proxy.steps.query import join_arguments, split_arguments
 
@@ -31,20 +33,37 @@ def compile_finder(sources: Sequence[CredentialSource]) -> Finder:
     return lambda block, query: next(filter(None, (find(block, query) for find in finders)), b"")
 
 
+def compile_sent_finder(sources: Sequence[CredentialSource]) -> Callable[[Request], bytes]:
+    """Looks in the request as the client sent it, whatever steps have made of it since."""
+    if any(source.query for source in sources):
+        find = compile_finder(sources)
+        return lambda request: find(request.received_headers, sent_query(request))
+    found_in = _memo(tuple(sources))
+    return lambda request: found_in[request.received_headers]
+
+
+@lru_cache(maxsize=256)
+def _memo(sources: tuple[CredentialSource, ...]) -> Memo[bytes]:
+    find = compile_finder(sources)
+    return Memo(lambda block: find(block, b""))
+
+
 def compile_remover(sources: Sequence[CredentialSource]) -> Callable[[Request, bytes], None]:
     """A function that takes a credential out of a request. What a policy put there stays."""
     parts = [(_finder(source), _remover(source)) for source in sources]
+    is_one_header = len(sources) == 1 and sources[0].header
 
     def remove(request: Request, credential: bytes) -> None:
         for find, remove_from in parts:
-            if find(request.headers, request.query) == credential:
+            is_as_sent = request.headers is request.first_headers and is_one_header
+            if is_as_sent or find(request.headers, request.query) == credential:
                 remove_from(request)
 
     return remove
 
 
-def header_finder(name: str, scheme: str | None = None) -> Finder:
-    # A pattern costs for each byte that it passes, so `find` steps over a long token.
+def _header_finder(name: str, scheme: str | None) -> Finder:
+    # A pattern costs for each byte that it passes, so `partition` steps over a long token.
     spellings = fields.spellings(name.encode())
     word = rb"((?i:%b) +)?" % re.escape(scheme.encode()) if scheme else b"()"
     search = re.compile(rb"\n(?i:%b):[ \t]*%b" % (spellings, word)).search
@@ -63,7 +82,7 @@ def header_finder(name: str, scheme: str | None = None) -> Finder:
 def _finder(source: CredentialSource) -> Finder:
     if source.header:
         is_bearer = source.header.lower() == "authorization"
-        return header_finder(source.header, source.scheme or ("Bearer" if is_bearer else None))
+        return _header_finder(source.header, source.scheme or ("Bearer" if is_bearer else None))
     name = (source.cookie or source.query or "").encode()
     if source.cookie:
         return lambda block, _: _only(

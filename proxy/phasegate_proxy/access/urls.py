@@ -24,6 +24,9 @@ _ANY_URL = "/:@,~!$&'()*+;=%?#[]"
 def compile_url(source: str) -> Callable[[Request], bytes]:
     """Before the `?`, a value is escaped as a path, except `request.target`. After it, in full."""
     source = source.strip()
+    if "{{" not in source:
+        fixed = quote(source, _ANY_URL).encode()
+        return lambda _: fixed
     host_end = found.end() if (found := _ORIGIN.match(source)) else 0
     path_end = found.end() if (found := _BEFORE_QUERY.match(source)) else 0
     origin = compile_template(source[:host_end], escape=lambda value: quote(value, ":[]").encode())

@@ -63,7 +63,7 @@ class _Steps(Struct):
 def find_detours(hosts: Mapping[str, Host], policies: Mapping[str, Policy]) -> Iterator[Detour]:
     """At most one for each location."""
     steps_of = cache(lambda key: _read(policies[key]) if key in policies else _Steps())
-    no_steps, tally = Pipeline(()), Tally()
+    no_steps, tally = Pipeline(()), Tally("", "")
     router = Router(hosts, lambda _, host, at: Route(host, at, no_steps, None, tally))
     for name, host in hosts.items():
         by_backend = defaultdict(list)

@@ -4,7 +4,7 @@ from hashlib import sha256
 
 from phasegate_core.credentials import read_api_keys
 from phasegate_core.spec.access import ApiKey, CredentialSource
-from phasegate_proxy.access.sources import SEVERAL, compile_finder, compile_remover, sent_query
+from phasegate_proxy.access.sources import SEVERAL, compile_remover, compile_sent_finder
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, StepContext
 
@@ -19,12 +19,12 @@ _UNKNOWN = refusal(401, "the API key is not valid", _CHALLENGE)
 
 def build(settings: ApiKey, context: StepContext) -> Action:
     callers = read_api_keys(settings.secret_ref.values(context.secrets))
-    find = compile_finder(settings.sources or _HEADER)
+    find = compile_sent_finder(settings.sources or _HEADER)
     remove = None if settings.forward else compile_remover(settings.sources or _HEADER)
 
     def authenticate(request: Request) -> Reply | None:
         # As sent: a key that a policy adds for the backend must not let the client in.
-        key = find(request.received_headers, sent_query(request))
+        key = find(request)
         if key in _REFUSALS:
             return _REFUSALS[key]
         if not (claims := callers.get(sha256(key).digest())):

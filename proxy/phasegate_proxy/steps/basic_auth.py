@@ -8,7 +8,7 @@ from collections import Counter
 from phasegate_core.credentials import Claims, read_users
 from phasegate_core.spec.access import BasicAuth, CredentialSource
 from phasegate_proxy import fields
-from phasegate_proxy.access.sources import compile_finder, compile_remover
+from phasegate_proxy.access.sources import compile_remover, compile_sent_finder
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, Outcome, Services, StepContext
 
@@ -18,7 +18,7 @@ MAX_WAITING_PER_CLIENT = 16
 
 _BASIC = [CredentialSource(header="Authorization", scheme="Basic")]
 _BUSY = refusal(503, "too many passwords are waiting to be checked", b"\r\nRetry-After: 1")
-_find = compile_finder(_BASIC)
+_find = compile_sent_finder(_BASIC)
 _remove = compile_remover(_BASIC)
 
 
@@ -35,7 +35,7 @@ def build(settings: BasicAuth, context: StepContext) -> Action:
 
     def authenticate(request: Request) -> Outcome:
         # As sent: a password that a policy adds for the backend must not let the client in.
-        if not (credential := _find(request.received_headers, b"")):
+        if not (credential := _find(request)):
             return missing
         try:
             name, password = a2b_base64(credential + b"==").split(b":", 1)

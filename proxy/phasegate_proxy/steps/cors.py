@@ -6,6 +6,7 @@ from functools import partial
 
 from phasegate_core.spec.cors import Cors, max_age_seconds
 from phasegate_proxy import fields
+from phasegate_proxy.memo import Memo
 from phasegate_proxy.request import Reply, Request
 from phasegate_proxy.steps.context import Action, StepContext
 
@@ -15,7 +16,7 @@ _APPROVED = Reply(204)
 # Keys of `Request.notes`. All the `cors` steps of a location share them.
 _IS_PREFLIGHT, _IS_GRANTED = "cors preflight", "cors granted"
 
-_origins = fields.finder(b"origin")
+_origins = Memo(fields.finder(b"origin"))
 _asked_methods = fields.finder(b"access-control-request-method")
 _asked_headers = fields.finder(b"access-control-request-headers")
 _varies = fields.finder(b"vary")
@@ -34,7 +35,7 @@ def build(settings: Cors, context: StepContext) -> Action:
 
     def answer_preflight(request: Request) -> Reply | None:
         block = request.received_headers
-        is_preflight = settings.any_options or (_asked_methods(block) and _origins(block))
+        is_preflight = settings.any_options or (_asked_methods(block) and _origins[block])
         if not (is_preflight and allowed_origin(block)):
             return None
         request.notes = {**request.notes, _IS_PREFLIGHT: True}
@@ -87,7 +88,7 @@ def _compile_origins(origins: list[str]) -> Callable[[bytes], bytes]:
     fits_wildcard = re.compile(b"|".join(wildcards) or b"(?!)").fullmatch
 
     def allowed_origin(block: bytes) -> bytes:
-        if len(sent := _origins(block)) != 1:
+        if len(sent := _origins[block]) != 1:
             return b""
         origin = sent[0].rstrip()
         return origin if origin.lower() in exact or fits_wildcard(origin.lower()) else b""

@@ -13,7 +13,7 @@ from phasegate_core.spec.fields import seconds
 from phasegate_core.spec.tokens import Issuer, Jwt
 from phasegate_core.token_keys import load_token_keys
 from phasegate_proxy.access.key_sets import KeySet, Publisher
-from phasegate_proxy.access.sources import SEVERAL, compile_finder, sent_query
+from phasegate_proxy.access.sources import SEVERAL, compile_finder, compile_sent_finder
 from phasegate_proxy.access.tokens import NOT_VALID, InvalidTokenError, Token, read_token
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, Outcome, StepContext
@@ -21,25 +21,25 @@ from phasegate_proxy.steps.context import Action, Outcome, StepContext
 _BEARER = [CredentialSource(header="Authorization")]
 _MISSING = refusal(401, "a bearer token is required", b"\r\nWWW-Authenticate: Bearer")
 _NO_KEYS = refusal(503, "the token's issuer cannot be reached", b"\r\nRetry-After: 5")
-_TAIL = -24
-"""A token is filed under the end of its signature, since hashing all of it would cost more."""
 _MEMORY_PER_BYTE = 4
 
 
 def build(settings: Jwt, context: StepContext) -> Action:
-    find = compile_finder(settings.sources or _BEARER)
+    sources = settings.sources or _BEARER
+    find, find_sent = compile_finder(sources), compile_sent_finder(sources)
+    is_in_headers = not any(source.query for source in sources)
     verifier = _Verifier(settings, context)
     cached, verify = verifier.cache.get, verifier.verify
     now = context.services.wall_clock
 
     def authenticate(request: Request) -> Outcome:
-        # A policy may have made the credential, or may own its header and so have removed it.
-        text = find(request.headers, request.query) or find(
-            request.received_headers, sent_query(request)
-        )
-        known = cached(text[_TAIL:])
-        if known and known[0] == text and now() < known[1]:
-            request.claims = known[2]
+        if is_in_headers and request.headers is request.first_headers:
+            text = find_sent(request)
+        else:  # a step may have made the token, and then that is the one that the backend gets
+            text = find(request.headers, request.query) or find_sent(request)
+        known = cached(text)
+        if known and now() < known[0]:
+            request.claims = known[1]
             return None
         return verify(request, text) if text else _MISSING
 
@@ -75,8 +75,8 @@ class _Issuer:
 
 class _Verifier:
     def __init__(self, settings: Jwt, context: StepContext) -> None:
-        self.cache: dict[bytes, tuple[bytes, float, Claims]] = {}
-        """The token, until when it holds, and its claims."""
+        self.cache: dict[bytes, tuple[float, Claims]] = {}
+        """For each token, until when it holds, and its claims."""
         self._issuers = [
             _Issuer(issuer, context, self.cache) for issuer in settings.issuers or [settings]
         ]
@@ -139,8 +139,8 @@ class _Verifier:
 
     def _admit(self, request: Request, text: bytes, token: Token, until: float) -> None:
         request.claims = token.claims
-        entry = text, until, token.claims
-        self._services.verdicts.keep(self.cache, text[_TAIL:], entry, _MEMORY_PER_BYTE * len(text))
+        entry = until, token.claims
+        self._services.verdicts.keep(self.cache, text, entry, _MEMORY_PER_BYTE * len(text))
 
 
 @lru_cache(maxsize=256)

@@ -6,9 +6,9 @@ from binascii import a2b_base64, a2b_hex
 from hashlib import new
 
 from phasegate_core.credentials import Claims, read_signing_keys
-from phasegate_core.spec.access import Signature
+from phasegate_core.spec.access import CredentialSource, Signature
 from phasegate_core.spec.fields import seconds, size_in_bytes
-from phasegate_proxy.access.sources import header_finder
+from phasegate_proxy.access.sources import compile_sent_finder
 from phasegate_proxy.body import BodyError, RequestBody
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, Outcome, StepContext
@@ -33,7 +33,9 @@ def build(settings: Signature, context: StepContext) -> Action:
     }
     shared_key = (settings.secret_ref.key or "").encode()
     names = [settings.header, settings.timestamp_header, settings.key_id_header]
-    find_signature, find_timestamp, find_key_id = map(header_finder, names)
+    find_signature, find_timestamp, find_key_id = (
+        compile_sent_finder([CredentialSource(header=name)]) for name in names
+    )
     missing = _unauthorized(
         f"these headers are required: {', '.join(names[: 3 - bool(shared_key)])}"
     )
@@ -44,9 +46,8 @@ def build(settings: Signature, context: StepContext) -> Action:
     now = context.services.wall_clock
 
     def authenticate(request: Request) -> Outcome:
-        block = request.received_headers
-        text, timestamp = find_signature(block, b"").removeprefix(label), find_timestamp(block, b"")
-        key_id = shared_key or find_key_id(block, b"")
+        text, timestamp = find_signature(request).removeprefix(label), find_timestamp(request)
+        key_id = shared_key or find_key_id(request)
         if not (text and timestamp and key_id):
             return missing
         if not (timestamp.isdigit() and len(timestamp) <= 12):
