@@ -13,6 +13,7 @@ from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.exchange import Downstream, Exchange
 from phasegate_proxy.forwarded import Network, Peer, read_host
 from phasegate_proxy.memo import Memo
+from phasegate_proxy.overload import Overload
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.redirections import redirect
 from phasegate_proxy.request import Reply, Request, refusal
@@ -44,6 +45,7 @@ class Gateway:
         self.record = record
         self.relays: Watch[Relay] = Watch()
         self.mirrors = Mirrors(configuration.backends, self.relays)
+        self.overload = Overload()
         self._router = configuration.router
         self._believe = forwarded.Believer(trusted_proxies).believe
         self._ids = forwarded.new_request_ids()
@@ -94,7 +96,9 @@ class Gateway:
         if body:
             body.clean_trailers = pipeline.clean_trailers
         verdict = None
-        if path.other_readings and self._leads_elsewhere(name, path, route):
+        if request.started > self.overload.sheds_after:
+            verdict = self.overload.refuse()
+        elif path.other_readings and self._leads_elsewhere(name, path, route):
             verdict = AMBIGUOUS_PATH
         elif route.has_conditions:
             verdict = _check_conditions(route, request, peer, host)

@@ -46,6 +46,7 @@ _TALLIES_PER_TURN = 100
 _KEPT_BLOCK_BYTES = 4 * 2**20
 _CONNECTIONS = Metric("phasegate_connections", "gauge", "Open client connections.")
 _TURNED_AWAY = Metric("phasegate_refused_connections", "counter", "Connections past the limit.")
+_SHED = Metric("phasegate_shed_requests", "counter", "Requests refused by an overloaded worker.")
 _RELAYS = Metric("phasegate_upstream_requests_in_flight", "gauge", "Requests at backends.")
 _UNMIRRORED = Metric("phasegate_dropped_mirror_requests", "counter", "Copies that were not sent.")
 _LAG = Metric(
@@ -123,6 +124,7 @@ class Worker:
                 for chore in (
                     self._obey(sockets),
                     self._tick(),
+                    self._listeners.catch_up(_TICK),
                     self._gateway.relays.sweep(_TICK),
                     self._clients.sweep(0.5),
                     self._backends.pools.sweep(1.0),
@@ -168,6 +170,7 @@ class Worker:
             due = time.monotonic() + _TICK
             await asyncio.sleep(_TICK)
             self._lag.observe(max(time.monotonic() - due, 0))
+            self._gateway.overload.observe(time.monotonic(), time.thread_time())
             self._recorder.flush()
 
     async def _drain(self) -> None:
@@ -185,6 +188,7 @@ class Worker:
         yield Sample(_CPU, (), time.process_time())
         yield Sample(_CONNECTIONS, (), len(self._clients))
         yield Sample(_TURNED_AWAY, (), self._clients.turned_away)
+        yield Sample(_SHED, (), self._gateway.overload.shed)
         yield Sample(_RELAYS, (), len(self._gateway.relays))
         yield Sample(_UNMIRRORED, (), self._gateway.mirrors.dropped)
         yield from self._recorder.samples()

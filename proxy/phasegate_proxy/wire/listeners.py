@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from phasegate_core.snapshot import ClientAuthority
@@ -14,6 +15,9 @@ from phasegate_proxy.wire.tls import ServerTls, name_asked_for
 from phasegate_proxy.wire.tls_transport import TlsTransport
 
 BACKLOG = 4096
+_ACCEPTS_AT_ONCE = 256
+
+_Factory = Callable[[], asyncio.Protocol]
 
 
 class Listeners:
@@ -22,23 +26,40 @@ class Listeners:
         self._expects_proxy_header = expects_proxy_header
         self._configuration = clients.gateway.configuration
         self._tls = ServerTls(self._configuration)
-        self._servers: list[asyncio.Server] = []
+        self._servers: list[tuple[asyncio.Server, socket.socket, _Factory]] = []
         self._authorities: dict[str, ClientAuthority | None] = {}
 
     async def listen(self, listener: socket.socket, scheme: str) -> None:
         clients = self._clients
-        protocol: Callable[[], asyncio.Protocol]
+        protocol: _Factory
         if scheme == "https" or self._expects_proxy_header:
             tls = self._tls if scheme == "https" else None
             protocol = partial(Greeting, clients, tls, self._expects_proxy_header)
         else:
             protocol = partial(Http1Server, clients, lambda near: peer_of(near, scheme, clients))
         loop = asyncio.get_running_loop()
-        self._servers.append(await loop.create_server(protocol, sock=listener, backlog=BACKLOG))
+        server = await loop.create_server(protocol, sock=listener, backlog=BACKLOG)
+        self._servers.append((server, listener, protocol))
+
+    async def catch_up(self, interval: float) -> None:
+        """libuv accepts one connection a turn, so with long turns the backlog would only grow."""
+        loop = asyncio.get_running_loop()
+
+        async def adopt(protocol: _Factory, connection: socket.socket) -> None:
+            with suppress(OSError):
+                await loop.connect_accepted_socket(protocol, connection)
+
+        async with asyncio.TaskGroup() as group:
+            while True:
+                await asyncio.sleep(interval)
+                for _, listener, protocol in self._servers:
+                    with suppress(OSError):  # as a rule, because no more are waiting
+                        for _ in range(_ACCEPTS_AT_ONCE):
+                            group.create_task(adopt(protocol, listener.accept()[0]))
 
     def close(self) -> None:
         while self._servers:
-            self._servers.pop().close()
+            self._servers.pop()[0].close()
 
     def renew_handshakes(self) -> None:
         """Have clients reconnect whose host now asks for another certificate than it did.
