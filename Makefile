@@ -12,7 +12,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --gen
 RUNTIME := .venv/.runtime-installed
 DEV := .venv/.dev-installed
 
-.PHONY: help demo test test-debian test-pods lint format bench requirements release
+.PHONY: help demo test test-debian test-pods lint format bench soak fuzz requirements release
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-14s %s\n", $$1, $$2}' Makefile
@@ -42,6 +42,14 @@ format: $(DEV) ## Sort imports and format the code
 
 bench: $(DEV) ## Measure CPU per request beside other proxies; try ARGS=--help
 	$(BIN)/python -m bench $(ARGS)
+
+soak: $(DEV) ## Send traffic for 30 minutes while parts are killed and cut off; try ARGS=--help
+	$(BIN)/python -m bench.soak $(ARGS)
+
+# atheris has no wheels for arm64, so it is not among the development tools.
+fuzz: $(DEV) ## Fuzz our own parsers with atheris; try ARGS=--help
+	@$(INSTALL) 'atheris>=3,<4'
+	$(BIN)/python -m bench.fuzz $(ARGS)
 
 requirements: | $(DEV) ## Pin the dependencies in pyproject.toml; ARGS=--upgrade moves the pins
 	$(COMPILE) $(ARGS) pyproject.toml --group dev -o requirements/dev.txt

@@ -9,14 +9,13 @@ import os
 import sys
 import tempfile
 import time
-from bisect import bisect_right
 from pathlib import Path
 
 import uvloop
 
 from e2e.harness.processes import memory_mib
 from e2e.harness.redis import RedisCluster, RedisServer
-from e2e.limits.fleet import fleet, limited, load, metric, passed, wait_until_counted
+from e2e.limits.fleet import fleet, limited, load, metric, passed, surely_within, wait_until_counted
 from e2e.limits.workers import finish, new_request, worker
 
 LIMITS = {
@@ -84,16 +83,6 @@ async def keys(server):
             if url:
                 used = int(server.nodes[0].info("INFO", "memory")["used_memory"])
                 print(f"Redis holds {used / 1e6:.0f} bytes a key")
-
-
-def surely_within(outcomes, span):
-    """The most admitted requests that were both sent and answered inside one window."""
-    admitted = sorted(outcome for outcome in outcomes if outcome.status == 200)
-    sent = [outcome.sent for outcome in admitted]
-    return max(
-        sum(each.answered < start + span for each in admitted[i : bisect_right(sent, start + span)])
-        for i, start in enumerate(sent)
-    )
 
 
 def fallbacks(proxies):

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from bisect import bisect_right
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import NamedTuple
 
@@ -116,6 +117,16 @@ async def load(proxies, host, count, rate=1e9, keys=("key",), weights=None, conn
                 await asyncio.sleep(ahead)
             (await pool.get()).send(host, keys[number % len(keys)])
     return outcomes
+
+
+def surely_within(outcomes, span):
+    """The most admitted requests that were both sent and answered inside one window."""
+    admitted = sorted(outcome for outcome in outcomes if outcome.status == 200)
+    sent = [outcome.sent for outcome in admitted]
+    return max(
+        sum(each.answered < start + span for each in admitted[i : bisect_right(sent, start + span)])
+        for i, start in enumerate(sent)
+    )
 
 
 def passed(outcomes):

@@ -1,0 +1,1 @@
+"""Mixed traffic and constant edits, while parts of the system are killed and cut off."""
