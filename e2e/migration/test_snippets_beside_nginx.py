@@ -1,4 +1,6 @@
-"""snippets.yaml says what becomes of each request. Phasegate and real nginx must both agree."""
+"""snippets.yaml says what becomes of each request. Phasegate must agree, with the snippet or
+with the policies emitted for it, and so must real nginx.
+"""
 
 import socket
 
@@ -9,6 +11,7 @@ from e2e.harness.backends import Echo
 from e2e.harness.gateway import Gateway
 from e2e.harness.processes import Process, free_port
 from e2e.harness.wire import Wire
+from e2e.migration.emitting import EmittingGateway
 from e2e.migration.snippet_cases import CASES, answer, ingress, observe, server_block
 
 NGINX = """
@@ -31,11 +34,21 @@ def application():
         yield backend
 
 
+def serve(kind, application, folder):
+    objects = [manifests.service("web", application), *(ingress(n, application) for n in CASES)]
+    return kind(folder, objects, arguments=["--trusted-proxy", "127.0.0.1/32"])
+
+
 @pytest.fixture(scope="module")
 def phasegate(application, tmp_path_factory):
-    objects = [manifests.service("web", application), *(ingress(n, application) for n in CASES)]
-    folder, arguments = tmp_path_factory.mktemp("gateway"), ["--trusted-proxy", "127.0.0.1/32"]
-    with Gateway(folder, objects, arguments=arguments) as gateway:
+    with serve(Gateway, application, tmp_path_factory.mktemp("gateway")) as gateway:
+        yield gateway.wait_ready().connect
+
+
+@pytest.fixture(scope="module")
+def emitted(application, tmp_path_factory):
+    with serve(EmittingGateway, application, tmp_path_factory.mktemp("emitted")) as gateway:
+        assert gateway.converted >= sum("server-snippet" not in case for case in CASES.values())
         yield gateway.wait_ready().connect
 
 
@@ -51,7 +64,9 @@ def nginx(application, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("server", ["phasegate", pytest.param("nginx", marks=pytest.mark.debian)])
+@pytest.mark.parametrize(
+    "server", ["phasegate", "emitted", pytest.param("nginx", marks=pytest.mark.debian)]
+)
 def test_a_snippet_has_its_effect(request, server, name):
     connect, observed = request.getfixturevalue(server), {}
     for asked in CASES[name]["requests"]:
