@@ -103,10 +103,7 @@ def _rule(rule: Rule) -> list[Cell]:
 
 def _step(step: StepReport) -> list[Cell]:
     title = f"{step.kind} {step.name}" if step.name else step.kind
-    reason = step.reason
-    if step.verdict == "refused" and isinstance(step.settings, str):
-        reason = f"not true: {step.settings}"
-    return [step.phase, title, step.source, _VERDICTS[step.verdict], reason]
+    return [step.phase, title, step.source, _VERDICTS[step.verdict], step.reason]
 
 
 def _change(change: Change) -> str:

@@ -7,7 +7,7 @@ from e2e.harness import credentials
 from e2e.harness import manifests as m
 from e2e.harness.backends import Scripted
 from phasegate_cli.main import app
-from phasegate_proxy.steps import require
+from phasegate_core import switches
 
 URL = f"http://{m.HOST}"
 POD = type("Pod", (), {"host": "192.0.2.1", "port": 8000})
@@ -56,7 +56,7 @@ def test_each_step_has_its_source_verdict_and_changes(explain):
         ("headers", "changed"),
     ]
     path, assignment = said["steps"][:2]
-    assert path["source"] == "demo/app"
+    assert path["source"] == "GatewayPolicy demo/app"
     assert path["changes"] == [{"subject": "path", "before": "/v1/x", "after": "/v2/x"}]
     assert assignment["reason"] == "the policy's `when` is not true: false"
     assert (said["status"], said["refusedBy"]) == (404, "demo/app/access/shut")
@@ -103,19 +103,9 @@ def test_it_calls_neither_backend_nor_mirror(explain):
         assert not backend.has_caller
 
 
-@pytest.mark.parametrize("is_early", [True, False])
-def test_a_step_that_needs_the_world_is_marked(run, explain, monkeypatch, is_early):
-    from phasegate_proxy.explain.stand_ins import _Withheld
-
-    def build(settings, context):
-        if settings != "true":
-            return real_build(settings, context)
-        return _Withheld().prepare() if is_early else lambda request: _Withheld().ask(request)
-
-    real_build = require.build
-    monkeypatch.setattr(require, "build", build)
-    steps = [{"name": "outside", "require": "true"}, {"require": "claims.role == 'admin'"}]
-    objects = [APP, m.policy(access=steps)]
+def test_a_status_that_is_in_doubt_passes_no_test_unless_assumed(run, explain):
+    outside = {"name": "outside", "externalAuth": {"url": "http://auth.test/"}}
+    objects = [APP, m.policy(access=[outside, {"require": "claims.role == 'admin'"}])]
     said = explain(objects, URL)
     assert verdicts(said) == [("outside", "notEvaluated"), ("require", "refused")]
     assert not said["certain"]
@@ -123,6 +113,66 @@ def test_a_step_that_needs_the_world_is_marked(run, explain, monkeypatch, is_ear
     assert unsure.exit_code == 1
     assert "depends on demo/app/access/outside" in unsure.stderr
     assert run(objects, URL, "--expect-status=200", '--assume={"role": "admin"}').exit_code == 0
+
+
+def test_what_calls_out_or_runs_code_is_marked_and_left_alone(explain, tmp_path):
+    script = f"open({str(tmp_path / 'ran')!r}, 'w')\ndef access(ctx): pass"
+    token = credentials.TokenIssuer().token(iss="id", aud="api")
+    with Scripted() as outside:
+        steps = [
+            {
+                "jwt": {
+                    "jwksUrl": f"http://{outside.address}/keys",
+                    "issuer": "id",
+                    "audiences": ["api"],
+                }
+            },
+            {"externalAuth": {"url": f"http://{outside.address}/check?key=hunter"}},
+            {"script": {"name": "audit"}},
+        ]
+        objects = [APP, m.scripts(audit=script), m.policy(access=steps)]
+        said = explain(objects, URL, "-H", f"Authorization: Bearer {token}")
+        assert not outside.has_caller
+    assert [step["verdict"] for step in said["steps"]] == ["notEvaluated"] * 3
+    assert said["steps"][1]["reason"] == f"it would call http://{outside.address}/check"
+    assert not (tmp_path / "ran").exists()
+    without_token = explain(objects, URL)
+    assert (without_token["status"], without_token["certain"]) == (401, True)
+
+
+def test_an_expression_with_no_value_says_what_it_lacks(explain):
+    policy = m.policy(
+        rewrite=[{"when": "vars.beta", "set": {"a": "1"}}],
+        access=[{"when": "vars.beta", "require": "claims.admin"}],
+    )
+    assert [step["reason"] for step in explain([APP, policy], URL)["steps"]] == [
+        "`when` has no value (vars has no 'beta'): vars.beta",
+        "it has no value (claims has no 'admin'): claims.admin; "
+        "it ran because its `when` has no value (vars has no 'beta')",
+    ]
+
+
+def test_annotations_are_steps_of_their_ingress_and_an_error_page_keeps_the_status(explain):
+    values = {
+        "enable-cors": "true",
+        "whitelist-source-range": "10.0.0.0/8",
+        "custom-http-errors": "403",
+        "default-backend": "web",
+    }
+    annotations = {f"nginx.ingress.kubernetes.io/{name}": value for name, value in values.items()}
+    objects = [m.ingress(annotations=annotations), m.service("web", POD)]
+    said = explain(objects, URL, "-H", "Origin: https://a.test")
+    assert verdicts(said) == [("cors", "changed"), ("ip", "refused"), ("proxy", "notReached")]
+    assert {step["source"] for step in said["steps"]} == {"Ingress demo/app"}
+    assert said["status"] == 403
+
+
+def test_switches_count(explain):
+    metadata = {"name": "flags", "namespace": "phasegate", "labels": {switches.LABEL: "true"}}
+    flags = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+    policy = m.platform_policy(access=[{"require": "!switch('flags', 'shut')"}])
+    assert explain([APP, policy], URL)["status"] == 200
+    assert explain([APP, policy, flags | {"data": {"shut": "true"}}], URL)["status"] == 403
 
 
 @pytest.mark.parametrize(("weight", "likeliest"), [(20, "web"), (80, "next")])

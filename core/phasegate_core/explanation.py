@@ -96,7 +96,7 @@ class Explanation(Part, kw_only=True, tag=True):
         """Those of the objects involved, and of rules for this host that were never served."""
         rules = [*filter(None, [self.location]), *self.lost]
         words = {"catch-all" if rule.host == "*" else rule.host for rule in rules}
-        objects = {f"GatewayPolicy {step.source}" for step in self.steps}
+        objects = {step.source for step in self.steps}
         closure = self.location.reason if self.location else ""
         if self.location:
             objects.add(f"Ingress {self.location.ingress}")

@@ -1,5 +1,6 @@
 """`explain`, `status` and `top` against `phasegate run`."""
 
+import json
 import os
 import pty
 import signal
@@ -7,6 +8,7 @@ import socket
 import subprocess
 
 import pytest
+from jwt.algorithms import RSAAlgorithm
 
 from e2e.harness import manifests
 from e2e.harness.backends import Echo
@@ -40,7 +42,8 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def gateway(home, tmp_path_factory, root_authority):
+def gateway(home, tmp_path_factory, root_authority, issuer):
+    keys = json.dumps({"keys": [RSAAlgorithm.to_jwk(issuer.key.public_key(), as_dict=True)]})
     limits = [
         limit("quota", "client.ip"),
         limit("address", "client.ip"),
@@ -48,6 +51,7 @@ def gateway(home, tmp_path_factory, root_authority):
     ]
     with (
         Echo() as echo,
+        Echo(answer=lambda wire, _: wire.respond(200, body=keys.encode())) as publisher,
         Gateway(
             tmp_path_factory.mktemp("run"),
             manifests.ingress(paths={"/": "web", "/dead": "none"}),
@@ -56,6 +60,21 @@ def gateway(home, tmp_path_factory, root_authority):
             manifests.ingress("old", "old.test", tls="old"),
             manifests.tls_secret("old", root_authority.issue("old.test", days=3)),
             manifests.policy("broken", "old", access=[{"require": "nonsense("}]),
+            manifests.ingress("keys", "keys.test"),
+            manifests.policy(
+                "keys",
+                "keys",
+                access=[
+                    {
+                        "name": "token",
+                        "jwt": {
+                            "jwksUrl": f"http://{publisher.address}/",
+                            "issuer": "id",
+                            "audiences": ["api"],
+                        },
+                    }
+                ],
+            ),
             workers=2,
             env=home,
         ) as gateway,
@@ -77,6 +96,17 @@ def test_explain_reads_the_real_counter_and_spends_nothing(gateway, home):
     assert (
         phasegate_json("explain", f"{URL}/quota", "--client=192.0.2.9", env=home)["status"] == 200
     )
+
+
+def test_explain_judges_a_token_with_the_proxys_keys(gateway, home, issuer):
+    def refusal(token):
+        said = phasegate_json("explain", "keys.test", f"-HAuthorization: Bearer {token}", env=home)
+        assert said["certain"]
+        return said["refusedBy"]
+
+    token = issuer.token(iss="id", aud="api")
+    assert refusal(token) is None
+    assert refusal(token[:-8] + "A" * 8) == "demo/keys/access/token"
 
 
 def test_explain_says_why_a_location_is_closed(gateway, home):

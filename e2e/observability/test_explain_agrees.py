@@ -12,7 +12,7 @@ from phasegate_operator.files import Library, scan
 from phasegate_operator.render import Settings
 from phasegate_proxy.explain import explain
 
-ROUNDS, REQUESTS = 8, 80
+ROUNDS, REQUESTS = 10, 80
 RULE_HOSTS = ["a.test", "b.a.test", "*.a.test", "c.test", None]
 HOSTS = ["a.test", "A.test:80", "b.a.test", "x.a.test", "c.test.", "other.test", "bad host"]
 PATHS = ["/", "/a", "/a/", "/a/b", "/ab", "/admin", "/b/a"]
@@ -44,6 +44,9 @@ STEPS = {
         {"require": "!request.under('/admin')"},
         {"rateLimit": {"requests": 5, "per": "1m", "key": FRESH}},
         {"rateLimit": {"requests": 1, "per": "1m", "key": FRESH, "cost": "request.query.x"}},
+        {"ip": {"deny": ["127.0.0.0/8"]}, "when": CONDITIONS[0]},
+        {"anyOf": [{"jwt": {"secretRef": KEY}}, {"ip": {"allow": ["10.0.0.0/8"]}}]},
+        {"cors": {"allowOrigins": ["https://a.test"]}},
         {"concurrencyLimit": {"max": 1, "key": FRESH}},
         {"headers": {"set": {"X-User": "{{ claims.sub }}"}, "remove": ["X-Tier"]}},
     ],
@@ -51,6 +54,14 @@ STEPS = {
     "log": [{"fields": {"path": "request.path"}}],
 }
 CONTENT = [{"respond": {"status": 202, "body": "here"}}, {"proxy": {"maxBodySize": 3}}]
+ANNOTATIONS = {
+    "use-regex": "true",
+    "rewrite-target": "/new",
+    "enable-cors": "true",
+    "app-root": "/a",
+    "upstream-vhost": "inner.test",
+    "force-ssl-redirect": "true",
+}
 UNCOMPARED = {"date", "server", "content-length", "content-type", "x-backend", "x-ratelimit-reset"}
 
 
@@ -86,6 +97,11 @@ def random_objects(draw, backends, issuer):
             path_type=draw.choice(["Prefix", "Prefix", "Exact"]),
             namespace=namespace,
         )
+        if draw.random() < 0.25:
+            chosen = draw.sample(sorted(ANNOTATIONS), 2)
+            ingress["metadata"]["annotations"] = {
+                f"nginx.ingress.kubernetes.io/{name}": ANNOTATIONS[name] for name in chosen
+            }
         if draw.random() < 0.3:
             service = {"name": draw.choice(services), "port": {"number": 80}}
             ingress["spec"]["defaultBackend"] = {"service": service}
@@ -107,6 +123,7 @@ def random_request(draw, tokens, request_id):
     for name, values in (
         ("Authorization", tokens),
         ("X-Tier", ["gold", "tin"]),
+        ("Origin", ["https://a.test", "https://b.test"]),
         ("X-User", ["forged"]),
         ("X-Forwarded-For", ["192.0.2.1"]),
     ):

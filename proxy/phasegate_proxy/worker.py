@@ -109,7 +109,7 @@ class Worker:
             self._configuration, settings.trusted_proxies, self._recorder.record
         )
         self._scripts.attach(self._gateway)
-        self._inspector = Inspector(channel, self._gateway, limiter, self._recorder, self._scripts)
+        self._inspector = Inspector(channel, self._gateway, services, self._recorder, self._scripts)
         self._clients = Clients(self._gateway, settings.limits)
         self._listeners = Listeners(self._clients, settings.proxy_protocol)
         self._stopping = asyncio.Event()

@@ -5,13 +5,14 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from statistics import mode
+from typing import cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from phasegate_core.explanation import Explain, Explanation, Headers, StepReport, UpstreamRequest
 from phasegate_core.paths import read_path
-from phasegate_core.snapshot import Snapshot, Update
+from phasegate_core.snapshot import Snapshot
 from phasegate_proxy import fields, limiter
 from phasegate_proxy.configuration import Configuration
 from phasegate_proxy.exchange import Exchange
@@ -23,6 +24,7 @@ from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.redaction import scrubber
 from phasegate_proxy.request import Request
+from phasegate_proxy.steps.context import Services
 from phasegate_proxy.upstream.backends import Backend, Backends, Endpoint
 from phasegate_proxy.upstream.interfaces import Sink
 from phasegate_proxy.upstream.relay import Relay
@@ -41,6 +43,7 @@ class Live(Struct, frozen=True):
     """One that charges nothing."""
     backends: Backends | None = None
     trusted_proxies: Sequence[Network] = ()
+    services: Services | None = None
 
 
 async def explain(question: Explain, snapshot: Snapshot, live: Live | None = None) -> Explanation:
@@ -56,6 +59,12 @@ async def explain(question: Explain, snapshot: Snapshot, live: Live | None = Non
 
 class _Gateway(Gateway):
     relayed: Relay | None = None
+    page: Relay | None = None
+
+    def page_relay(self, sink: Sink, request: Request, status: int, key: str) -> Relay | None:
+        self.page = super().page_relay(sink, request, status, key)
+        cast(stand_ins.SilentBackends, self.configuration.backends).status = status
+        return self.page
 
     def relay(self, sink: Sink, request: Request, pipeline: Pipeline) -> Relay | None:
         """Where a split leaves the backend to chance, the likeliest wins, and does so each time."""
@@ -97,9 +106,15 @@ class _Rehearsal:
         self._witness = Witness(question, self._show)
         self._backends = stand_ins.SilentBackends(snapshot.backends, question.backend_status)
         configuration = Configuration(
-            stand_ins.services(live.limiter), self._backends, self._witness.compile
+            stand_ins.services(live.limiter, live.services), self._backends, self._witness.compile
         )
-        configuration.apply(Update(hosts=dict(self._rules.hosts), policies=policies))
+        part = {
+            "hosts": self._rules.hosts,
+            "policies": policies,
+            "backends": {},
+            "certificates": {},
+        }
+        configuration.apply(replace(snapshot.whole(), **part))
         self._finished = asyncio.Event()
         self._gateway = _Gateway(
             configuration, live.trusted_proxies, lambda _: self._finished.set()
@@ -188,7 +203,9 @@ class _Rehearsal:
                     report.verdict, report.reason = "skipped", "another content step comes first"
             yield report
         late = (*pipeline.response_stages, *pipeline.log_stages)
-        yield from (reports[stage.name] for stage in late if stage.name in reports)
+        for report in filter(None, (reports.get(stage.name) for stage in late)):
+            if report.phase in ("response", "log"):
+                yield report
 
     def _upstream(self) -> UpstreamRequest | None:
         relay = self._gateway.relayed
@@ -215,6 +232,8 @@ class _Rehearsal:
             is_known = relay.backend.key in self._snapshot.backends
             lack = "has no ready endpoint" if is_known else "was not found"
             yield f"Service {relay.backend.key} {lack}."
+        if page := self._gateway.page:
+            yield f"Service {page.backend.key} gives the page, and is taken to keep the status."
         for share in relay.plan.split if relay else ():
             if 0 < share.percent < 100 and (not share.when or share.when(request)):
                 yield f"By chance, {share.percent:g}% of such requests go to {share.backend}."

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from msgspec import Struct, structs
 
 from phasegate_core import snapshot
+from phasegate_proxy.access.key_sets import KeySet, Publisher
 from phasegate_proxy.body import RequestBody
 from phasegate_proxy.destinations import Destinations
 from phasegate_proxy.limiter import Limiter
@@ -31,13 +32,26 @@ class _Withheld:
         raise NotEvaluated
 
 
-def services(limiter: Limiter) -> Services:
+def services(limiter: Limiter, running: Services | None = None) -> Services:
     """Whatever is not known to be harmless is withheld, so a new service needs no work here."""
     lent: dict[str, Any] = {field.name: _Withheld() for field in structs.fields(Services)}
     lent.update(limiter=limiter, wall_clock=time.time, outbound=Offline())
     for local in ("key_sets", "passwords", "verdicts"):
         del lent[local]
+    if running:
+        lent["key_sets"] = _RunningKeySets(running)
     return Services(**lent)
+
+
+class _RunningKeySets:
+    """Issuers' public keys are the worker's own, so that a live explanation can judge a token."""
+
+    def __init__(self, running: Services) -> None:
+        self._running = running
+
+    def get(self, publisher: Publisher, *_: object) -> KeySet:
+        running = self._running
+        return running.key_sets.get(publisher, running.outbound, running.wall_clock)
 
 
 def _ignore(*arguments: Any, **options: Any) -> None:

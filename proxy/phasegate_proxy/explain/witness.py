@@ -1,6 +1,6 @@
 """Notes what each step does to a request."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from inspect import isawaitable
 from typing import Any
 
@@ -8,6 +8,7 @@ from msgspec import json, structs
 
 from phasegate_core import snapshot
 from phasegate_core.explanation import Change, Explain, StepReport
+from phasegate_core.expressions import EvaluationError, compile_expression
 from phasegate_core.patterns import GaveUpError
 from phasegate_core.spec.policy import Step
 from phasegate_proxy import fields
@@ -15,7 +16,7 @@ from phasegate_proxy.explain.stand_ins import NotEvaluated
 from phasegate_proxy.outbound import NotCalled
 from phasegate_proxy.policies import CompiledPolicy, Stage
 from phasegate_proxy.request import Reply, Request
-from phasegate_proxy.steps.context import Action, Services, StepContext
+from phasegate_proxy.steps.context import Action, Outcome, Services, StepContext
 
 Show = Callable[[bytes], str]
 
@@ -35,6 +36,18 @@ class Witness:
         """Whether the conditions of a policy's content step hold."""
         content = self._policies[key].content
         return content is not None and all(holds(request) for holds in content.conditions)
+
+    def fault_in(self, test: str, request: Request) -> str:
+        """Why an expression has no value for the request. Empty if it has one."""
+        try:
+            compile_expression(test, sees_response=True)(request)
+        except (EvaluationError, GaveUpError) as error:
+            return self.show(str(error).encode())
+        return ""
+
+    def failing(self, test: str, request: Request) -> str:
+        fault = self.fault_in(test, request)
+        return f"has no value ({fault}): {test}" if fault else f"is not true: {test}"
 
     def state(self, request: Request) -> dict[str, str]:
         response_headers = request.response_headers or request.added_response_headers
@@ -69,7 +82,7 @@ class _WitnessedPolicy(CompiledPolicy):
             phase=entry.phase,
             kind=kind,
             name=entry.spec.get("name"),
-            source=self._key,
+            source=_source(self._key, self._policy),
             settings=entry.spec[kind],
         )
 
@@ -85,6 +98,7 @@ class _WitnessedPolicy(CompiledPolicy):
 
         async def run(request: Request) -> Reply | None:
             before = witness.state(request)
+            doubt = step.when and witness.fault_in(step.when, request)
             report.verdict, report.reason = "failed", "it raised an error; see the proxy's log"
             try:
                 outcome = action(request)
@@ -98,33 +112,67 @@ class _WitnessedPolicy(CompiledPolicy):
                     request.claims = witness.question.claims
                 url = witness.show(str(need).partition("?")[0].encode())
                 report.verdict = "notEvaluated"
-                report.reason = f"it would call {url}" if url else "it could have side effects"
+                report.reason = (
+                    f"it would call {url}" if url else "it could call out or change state"
+                )
             report.changes = list(_changes(before, witness.state(request)))
             if reply:
                 _note_reply(report, reply, step.is_guard)
             elif report.verdict == "failed":
                 changed = report.changes and not step.is_guard
                 report.verdict, report.reason = "changed" if changed else "passed", ""
+            if reply and step.kind == "require":
+                report.reason = f"it {witness.failing(step.settings, request)}"
+            if doubt:
+                ran = f"it ran because its `when` has no value ({doubt})"
+                report.reason = "; ".join(filter(None, (report.reason, ran)))
             return reply
 
         return run
 
     def _stage(self, step: Step, context: StepContext) -> Stage:
         """Outside the step's conditions."""
+        sequels, earlier = self.stages["response"], len(self.stages["response"])
         stage = super()._stage(step, context)
         report = self._witness.reports[context.id]
+        sequels[earlier:] = [self._sequel(sequel, report) for sequel in sequels[earlier:]]
 
-        def run(request: Request) -> Reply | Awaitable[Reply | None] | None:
+        def run(request: Request) -> Outcome:
             outcome = stage.action(request)
             if isinstance(outcome, Reply):
                 _note_reply(report, outcome, True)
+            elif outcome is None and step.kind == "cors" and request.method != b"OPTIONS":
+                report.verdict = "passed"
             elif outcome is None:
                 is_gated = request.gates.get(self._key) is False
                 whose, test = ("the policy's ", self._policy.when) if is_gated else ("", step.when)
-                report.verdict, report.reason = "skipped", f"{whose}`when` is not true: {test}"
+                report.verdict = "skipped"
+                report.reason = f"{whose}`when` {self._witness.failing(test or '', request)}"
             return outcome
 
         return structs.replace(stage, action=run)
+
+    def _sequel(self, stage: Stage, report: StepReport) -> Stage:
+        """What a step does to the response later is told with the step."""
+
+        def run(request: Request) -> Outcome:
+            before = self._witness.state(request)
+            outcome = stage.action(request)
+            if changes := list(_changes(before, self._witness.state(request))):
+                report.changes = report.changes + changes
+                if report.verdict in ("passed", "notReached") and report.kind == "cors":
+                    report.verdict = "changed"
+            return outcome
+
+        return structs.replace(stage, action=run)
+
+
+def _source(key: str, policy: snapshot.Policy) -> str:
+    """A policy that was translated from annotations has a suffix on its Ingress's name."""
+    name, is_translated, _ = key.partition(":")
+    if not is_translated:
+        return f"GatewayPolicy {name}"
+    return "ingress-nginx's ConfigMap" if policy.platform else f"Ingress {name}"
 
 
 def _not_evaluated(request: Request) -> None:

@@ -22,11 +22,11 @@ from phasegate_core.inspection import (
 from phasegate_proxy.control import Channel
 from phasegate_proxy.explain import Live, explain
 from phasegate_proxy.gateway import Gateway
-from phasegate_proxy.limiter import Limiter
 from phasegate_proxy.recorder import Recorder
 from phasegate_proxy.request import Request
 from phasegate_proxy.router import Route
 from phasegate_proxy.scripts.host import Scripts
+from phasegate_proxy.steps.context import Services
 
 logger = logging.getLogger(__name__)
 
@@ -40,12 +40,12 @@ class Inspector:
         self,
         channel: Channel,
         gateway: Gateway,
-        limiter: Limiter,
+        services: Services,
         recorder: Recorder,
         scripts: Scripts,
     ) -> None:
         self._channel, self._gateway = channel, gateway
-        self._limiter, self._recorder = limiter, recorder
+        self._services, self._limiter, self._recorder = services, services.limiter, recorder
         self._scripts = scripts
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -95,7 +95,10 @@ class Inspector:
     def _live(self) -> Live:
         gateway = self._gateway
         return Live(
-            self._limiter.preview(), gateway.configuration.backends, gateway.trusted_proxies
+            self._limiter.preview(),
+            gateway.configuration.backends,
+            gateway.trusted_proxies,
+            self._services,
         )
 
 
