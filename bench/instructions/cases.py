@@ -145,7 +145,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "response-headers": _policy(response=[{"headers": {"set": {"X-Frame-Options": "DENY"}}}]),
     "require": _policy(access=[{"require": "request.method == 'GET' && !request.under('/admin')"}]),
     **{f"script-{phase}": _script(phase) for phase in PHASES},
-    "script-async": _script("access", kind="async def"),
+    "script-async": _script("response", kind="async def"),
     "script-await": _script("access", "await ctx.sleep(0)", "async def"),
     "script-header": _script("access", "ctx.request.headers['x-client'] = ctx.client.ip"),
     "script-incr": _script("log", "ctx.shared('stats').incr('total')"),

@@ -173,8 +173,8 @@ def test_other_locations_fail_no_request_while_a_script_misbehaves(gateway, wire
             in gateway.process.output()
         )
     metrics = gateway.admin("/metrics").body.decode()
-    assert 'phasegate_script_errors_total{phase="access",script="rogue"} 42.0' in metrics
-    assert "phasegate_worker_restarts_total 0.0" in metrics
+    assert 'phasegate_script_errors_total{phase="access",script="rogue"} 42' in metrics
+    assert "phasegate_worker_restarts_total 0" in metrics
 
 
 def test_a_script_that_yields_may_work_for_longer_than_the_budget(gateway):
@@ -226,8 +226,7 @@ def test_an_edit_swaps_a_script_without_dropping_a_request_or_a_count(gateway, w
             reply = gateway.request("/?key=kept", "count.test").json()
             assert (reply["edited"], reply["total"]) == (True, total)
     assert (
-        'phasegate_script_load_failed{script="count"} 1.0'
-        in gateway.admin("/metrics").body.decode()
+        'phasegate_script_load_failed{script="count"} 1' in gateway.admin("/metrics").body.decode()
     )
 
 

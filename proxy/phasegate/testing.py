@@ -11,6 +11,7 @@ import itertools
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from copy import copy
 from inspect import isawaitable
 from pathlib import Path
 from time import monotonic
@@ -227,7 +228,8 @@ class Script:
 
     async def _exchange(self, request: Request, hooks: Mapping[Phase, Hook]) -> Result:
         async def run(phase: Phase) -> Reply | None:
-            reply: Reply | None = await _called(hooks[phase], request) if phase in hooks else None
+            hook = hooks.get(phase)
+            reply: Reply | None = await _called(hook.run, request) if hook else None
             return reply
 
         self._forwarded = None
@@ -242,7 +244,7 @@ class Script:
         request.bytes_sent, request.ended = len(body), monotonic()
         await run("log")
         return Result(
-            Headers(lambda: request.response_headers),
+            Headers(request, "response_headers"),
             body,
             request.status,
             self._forwarded,
@@ -252,9 +254,9 @@ class Script:
         )
 
     async def _fetch(self, request: Request, limit: int) -> outbound.Answer:
-        block, body = request.headers, bytes(request.body.kept or b"") if request.body else b""
+        body = bytes(request.body.kept or b"") if request.body else b""
         target = (request.path.raw + request.query).decode()
-        self._forwarded = Sent(Headers(lambda: block), body, request.method_name, target)
+        self._forwarded = Sent(Headers(copy(request)), body, request.method_name, target)
         return _answer(self.backend, self._forwarded)
 
 
@@ -270,9 +272,8 @@ class _Services(outbound.Offline):
         self._script = script
 
     async def fetch(self, method: str, url: str, **options: Any) -> outbound.Answer:
-        sent = Sent(
-            Headers(lambda: block_of(options["headers"])), options["body"] or b"", method, url
-        )
+        head = outbound.Answer(0, block_of(options["headers"]))
+        sent = Sent(Headers(head), options["body"] or b"", method, url)
         self._script.calls.append(sent)
         known = self._script.http
         if (responder := known.get(url) or known.get(url.partition("?")[0])) is None:

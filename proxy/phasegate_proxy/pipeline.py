@@ -67,6 +67,9 @@ class Pipeline:
         return tuple(s for s in self._content if all(holds(request) for holds in s.conditions))
 
     def _if_chosen(self, step: Content, action: Action) -> Action:
+        if self._content == [step] and not step.conditions:
+            return action
+
         def is_chosen(request: Request) -> bool:
             applying = self._content_for(request)
             # A tenant cannot undo the platform's own answer, such as a maintenance page.

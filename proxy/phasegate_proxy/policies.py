@@ -63,9 +63,8 @@ class CompiledPolicy:
     def _build(self, step: Step, context: StepContext) -> Action:
         """`explain` wraps this and `_stage`, to see a step from both sides of its conditions."""
         action: Action = module_of(step.kind).build(step.settings, context)
-        self.owned_headers.update(
-            getattr(action, "owned_headers", ())
-        )  # a script's are in its code
+        if owner := getattr(action, "__self__", None):  # a script's are known only once it is built
+            self.owned_headers.update(getattr(owner, "owned_headers", ()))
         return action
 
     def _stage(self, step: Step, context: StepContext) -> Stage:

@@ -77,6 +77,19 @@ def test_a_script_is_an_ordinary_module(start):
     assert proxy.fetch().json() == [31, "encode"]
 
 
+def test_an_async_hook_that_was_wrapped_runs_as_wrapped(start):
+    source = """
+        async def content(ctx): return ctx.respond(json=ctx.vars["by"])
+        def wrapping(hook):
+            async def content(ctx):
+                ctx.vars["by"] = "wrapper"
+                return await hook(ctx)
+            return content
+        content = wrapping(content)
+        """
+    assert start(serving(source)).fetch().json() == "wrapper"
+
+
 def test_a_revision_that_does_not_load_leaves_the_last_good_one_also_in_a_new_worker(start, caplog):
     proxy = start(serving(answering(1)))
     proxy.apply(serving(answering(2, "import no_such_package")))

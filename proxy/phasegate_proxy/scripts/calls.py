@@ -53,7 +53,7 @@ class HttpReply:
     def __init__(self, answer: Answer) -> None:
         self.status = answer.status
         self.ok = answer.status < 400
-        self.headers = Headers(lambda: answer.headers)
+        self.headers = Headers(answer)
         self.body = answer.body
 
     async def read(self) -> bytes:

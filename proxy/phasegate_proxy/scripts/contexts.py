@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any, cast
 
 import msgspec
 from msgspec import Raw, Struct
@@ -13,7 +13,7 @@ from phasegate_proxy.conditions import AMBIGUOUS_PATH
 from phasegate_proxy.request import PLAIN_TEXT, Reply, Request, refusal
 from phasegate_proxy.scripts.calls import JSON, Backend, Http, reply_headers, with_type
 from phasegate_proxy.scripts.dictionaries import ClusterDict, SharedDict
-from phasegate_proxy.scripts.errors import PhaseBound, Refused
+from phasegate_proxy.scripts.errors import Refused, withholding
 from phasegate_proxy.scripts.facilities import Facilities, ScriptLogger
 from phasegate_proxy.scripts.headers import GivenHeaders, MutableHeaders
 from phasegate_proxy.scripts.messages import (
@@ -45,7 +45,18 @@ class ScriptStep(Struct, frozen=True, kw_only=True):
     facilities: Facilities
 
 
-class Context(Struct, PhaseBound, eq=False):
+@withholding(
+    {
+        **dict.fromkeys(("deny", "respond"), "answer the request; access and content can"),
+        "redirect": "redirect; rewrite, access and content can",
+        "response": "see the response; response and log can. Until then use ctx.response_headers",
+        "response_headers": "use ctx.response_headers; the response phase has ctx.response.headers",
+        "backend": "call the location's backend; content can",
+        "claims": "set claims; access can",
+        "log_field": "add to the access log; log can",
+    }
+)
+class Context(Struct, eq=False):
     """What hooks of every phase can do."""
 
     _request: Request
@@ -56,16 +67,6 @@ class Context(Struct, PhaseBound, eq=False):
     _is_trial: bool = False
     """The hook is being run again, only to see what it makes of another reading of the path."""
     _http: Http | None = None
-
-    _powers: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("deny", "respond"), "answer the request; access and content can"),
-        "redirect": "redirect; rewrite, access and content can",
-        "response": "see the response; response and log can. Until then use ctx.response_headers",
-        "response_headers": "use ctx.response_headers; the response phase has ctx.response.headers",
-        "backend": "call the location's backend; content can",
-        "claims": "set claims; access can",
-        "log_field": "add to the access log; log can",
-    }
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of request {self._request.id.decode()}>"
@@ -86,23 +87,17 @@ class Context(Struct, PhaseBound, eq=False):
 
     @property
     def request(self) -> SentRequest:
-        return SentRequest(self)
+        return SentRequest(self, self._request)
 
     @property
     def client(self) -> Client:
-        return Client(self)
+        return Client(self, self._request)
 
     @property
     def claims(self) -> Mapping[str, Any]:
         """Who the client is, as an earlier authentication step found. Empty if none has run."""
         claims: Mapping[str, Any] = frozen(self._request.claims)
         return claims
-
-    if not TYPE_CHECKING:
-
-        @claims.setter
-        def claims(self, _: object) -> None:
-            raise self._lack_of("claims")
 
     @property
     def vars(self) -> Vars:
@@ -152,7 +147,7 @@ class _BeforeResponse(Context, eq=False):
 
     @property
     def request(self) -> OpenRequest:
-        return OpenRequest(self)
+        return OpenRequest(self, self._request)
 
     @property
     def response_headers(self) -> MutableHeaders:
@@ -207,7 +202,7 @@ class RewriteContext(_BeforeResponse, eq=False):
 
     @property
     def request(self) -> RewritableRequest:
-        return RewritableRequest(self)
+        return RewritableRequest(self, self._request)
 
 
 class AccessContext(_Answering, eq=False):
@@ -235,7 +230,7 @@ class ResponseContext(Context, eq=False):
 
     @property
     def response(self) -> OpenResponse:
-        return OpenResponse(self)
+        return OpenResponse(self, self._request)
 
 
 class LogContext(Context, eq=False):
@@ -243,7 +238,7 @@ class LogContext(Context, eq=False):
 
     @property
     def response(self) -> FinishedResponse:
-        return FinishedResponse(self)
+        return FinishedResponse(self, self._request)
 
     def log_field(self, name: str, value: Any) -> None:
         """Add a value to the request's line in the access log, under `fields`."""

@@ -1,10 +1,14 @@
 """What scripts can catch, and what they must not."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 import aiohttp
 
 from phasegate_proxy.request import Reply
+
+T = TypeVar("T", bound=type)
 
 
 class PhaseError(AttributeError):
@@ -39,24 +43,19 @@ class Refused(BaseException):
         self.reply = reply
 
 
-class PhaseBound:
-    """Explains the lack of a power. Type checkers see only the powers that a phase has."""
+def withholding(powers: Mapping[str, str]) -> Callable[[T], T]:
+    """Make a class explain the powers that only some of its subclasses have.
 
-    __slots__ = ()
-    _powers: ClassVar[dict[str, str]] = {}
-    """Each attribute that some phase lacks or cannot set: what it allows, and which phases may."""
+    `powers` says what each attribute allows. Type checkers see only what a phase may use.
+    """
 
-    if TYPE_CHECKING:
+    def refuse(power: str, owner: Any, *_: object) -> NoReturn:
+        raise PhaseError(f"the {owner.phase} phase cannot {power}")
 
-        @property
-        def phase(self) -> str: ...
+    def withhold(cls: T) -> T:
+        for name, power in powers.items():
+            refusal = partial(refuse, power)
+            setattr(cls, name, property(getattr(vars(cls).get(name), "fget", refusal), refusal))
+        return cls
 
-    else:
-
-        def __getattr__(self, name: str) -> Any:
-            raise self._lack_of(name)
-
-    def _lack_of(self, name: str) -> AttributeError:
-        if name in self._powers:
-            return PhaseError(f"the {self.phase} phase cannot {self._powers[name]}")
-        return AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+    return withhold

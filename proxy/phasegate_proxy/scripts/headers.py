@@ -13,20 +13,27 @@ from phasegate_proxy.steps.headers import identity
 Value = str | int | bytes
 GivenHeaders = Mapping[str, Value] | Iterable[tuple[str, Value]]
 
-_remover = lru_cache(maxsize=1024)(lambda name: fields.remover([name.encode()]))
+
+@lru_cache(maxsize=1024)
+def _opening(name: str) -> bytes:
+    check_header_name(name, "access")
+    if identity(name).decode() in FRAMING_HEADERS:
+        raise ValueError(f"{name} belongs to the connection, so a script cannot change it")
+    return fields.line(name.encode(), b"")
 
 
 @lru_cache(maxsize=1024)
-def _checked(name: str) -> bytes:
-    check_header_name(name, "access")
-    return name.encode()
+def _removal(name: str) -> tuple[bytes, Callable[[bytes], bytes]]:
+    _opening(name)
+    return identity(name), fields.remover([name.encode()])
 
 
 def _line(name: str, value: Value) -> bytes:
-    if not isinstance(value, str | int | float | bytes):
+    if isinstance(value, (str, int, float)):
+        value = str(value).encode("utf-8", "backslashreplace")
+    elif not isinstance(value, bytes):
         raise TypeError(f"header {name} must be text or a number, not {type(value).__name__}")
-    data = value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace")
-    return fields.line(_checked(name), fields.escape(data.strip()))
+    return _opening(name) + fields.escape(value.strip())
 
 
 def block_of(headers: GivenHeaders | None) -> bytes:
@@ -34,16 +41,22 @@ def block_of(headers: GivenHeaders | None) -> bytes:
     if isinstance(headers, Headers):
         headers = [(name.decode(), value) for name, value in fields.split(headers._block())]
     pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
-    return b"".join(_line(n, value) for n, value in pairs if n.lower() not in FRAMING_HEADERS)
+    return b"".join(
+        _line(n, value) for n, value in pairs if identity(n).decode() not in FRAMING_HEADERS
+    )
 
 
 class Headers(Mapping[str, str]):
     """Names match in any letter case. A repeated header reads as one list; see `get_all`."""
 
-    __slots__ = ("_block", "_owner")
+    __slots__ = ("_attribute", "_message", "_phase")
 
-    def __init__(self, block: Callable[[], bytes], owner: str = "") -> None:
-        self._block, self._owner = block, owner
+    def __init__(self, message: Any, attribute: str = "headers", phase: str = "") -> None:
+        self._message, self._attribute, self._phase = message, attribute, phase
+
+    def _block(self) -> bytes:
+        block: bytes = getattr(self._message, self._attribute)
+        return block
 
     def __getitem__(self, name: str) -> str:
         if not (values := self.get_all(name)):
@@ -72,7 +85,9 @@ class Headers(Mapping[str, str]):
     if not TYPE_CHECKING:
 
         def _refuse(self, *_: object, **__: object) -> None:
-            raise PhaseError(f"{self._owner or 'a script'} cannot change these headers")
+            if not self._phase:
+                raise TypeError("an answer's headers cannot be changed; copy them with dict()")
+            raise PhaseError(f"the {self._phase} phase cannot change these headers")
 
         __setitem__ = __delitem__ = add = pop = update = setdefault = clear = _refuse
 
@@ -80,11 +95,10 @@ class Headers(Mapping[str, str]):
 class MutableHeaders(MutableMapping[str, str], Headers):
     """Setting or deleting `X-User` also removes `X_User`. Deleting an absent header is no error."""
 
-    __slots__ = ("_attribute", "_platform", "_request")
+    __slots__ = ("_platform",)
 
     def __init__(self, request: Request, attribute: str, platform: bool) -> None:
-        super().__init__(lambda: getattr(request, attribute))
-        self._request, self._attribute, self._platform = request, attribute, platform
+        self._message, self._attribute, self._platform = request, attribute, platform
 
     def __setitem__(self, name: str, value: Value) -> None:
         self._change(name, _line(name, value), replaces=True)
@@ -106,10 +120,7 @@ class MutableHeaders(MutableMapping[str, str], Headers):
             del self[name]
 
     def _change(self, name: str, line: bytes, *, replaces: bool) -> None:
-        _checked(name)
-        request, same = self._request, identity(name)
-        if same.decode() in FRAMING_HEADERS:
-            raise ValueError(f"{name} belongs to the connection, so a script cannot change it")
+        request, (same, remove) = self._message, _removal(name)
         if self._attribute == "headers":
             if same == b"host" and not (line and replaces):
                 raise ValueError("a request has exactly one Host")
@@ -117,5 +128,5 @@ class MutableHeaders(MutableMapping[str, str], Headers):
                 request.platform_names |= {same}
             elif same in request.platform_names:
                 return
-        block = _remover(name)(self._block()) if replaces else self._block()
-        setattr(request, self._attribute, block + line)
+        block = getattr(request, self._attribute)
+        setattr(request, self._attribute, (remove(block) if replaces else block) + line)

@@ -1,11 +1,10 @@
 """A script's hook as a step. One that has nothing to wait for runs with no task or future."""
 
 import asyncio
-import dis
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import nullcontext
 from copy import copy
-from inspect import isasyncgen, isawaitable, iscoroutinefunction, isfunction, isgenerator
+from inspect import isasyncgen, isawaitable, iscoroutinefunction, isgenerator
 from time import monotonic
 from typing import Any
 
@@ -37,19 +36,19 @@ class Hook:
         self._context = CONTEXTS[step.phase]
         self._judges = not sees_response(step.phase)
         self._waits = iscoroutinefunction(function)
-        if self._waits and _never_suspends(function):
-            function, self._waits = _run_at_once(function), False
         self._function = function
         self._rests_until = 0.0
         """After an overrun, requests take turns and leave the loop to other locations between."""
         self._turns = asyncio.Lock()
         self._waiting = 0
+        self._needs_care = self._waits or bool(self._reserved)
 
-    def __call__(self, request: Request) -> Outcome:
-        if self._reserved:
-            request.platform_names |= self._reserved
-        if self._waits or self._rests_until or (self._judges and is_ambiguous(request)):
-            return self._run_patiently(request)
+    def run(self, request: Request) -> Outcome:
+        if self._needs_care or request.path.other_readings or request.original_path.other_readings:
+            if self._reserved:
+                request.platform_names |= self._reserved
+            if self._waits or self._rests_until or (self._judges and is_ambiguous(request)):
+                return self._run_patiently(request)
         ctx = self._context(request, self._step)
         try:
             result = self._function(ctx)
@@ -101,7 +100,7 @@ class Hook:
         if isinstance(error, BodyError):
             return refusal(error.status, str(error))
         if isinstance(error, Overrun):
-            self._rests_until = monotonic() + budget.DEFAULT
+            self._rests_until, self._needs_care = monotonic() + budget.DEFAULT, True
         step.facilities.report(step.script, step.phase, error, request)
         return FAULT
 
@@ -119,19 +118,3 @@ def _reply(ctx: Context, result: object) -> Reply | None:
 def _conclusions(request: Request) -> tuple[object, ...]:
     target = request.method, request.path.raw, request.query
     return target, request.headers, request.claims, request.vars
-
-
-def _never_suspends(function: Function) -> bool:
-    return isfunction(function) and all(
-        instruction.opname != "YIELD_VALUE" for instruction in dis.get_instructions(function)
-    )
-
-
-def _run_at_once(function: Callable[[Context], Coroutine[Any, Any, Any]]) -> Function:
-    def run(ctx: Context) -> Any:
-        try:
-            function(ctx).send(None)
-        except StopIteration as stop:
-            return stop.value
-
-    return run

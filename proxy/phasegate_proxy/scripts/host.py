@@ -114,7 +114,7 @@ class Scripts:
             params=frozen(settings.all_params(context.secrets)),
             facilities=self._facilities,
         )
-        return program.hook(step, settings.sets_headers)
+        return program.hook(step, settings.sets_headers).run
 
     def failures(self) -> dict[str, ScriptFailure]:
         found = {}

@@ -4,15 +4,21 @@ A module is made once for each digest. Scripts therefore share a helper's global
 reloads only the modules that import what changed.
 """
 
+import ast
 import builtins
 import sys
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
+from inspect import isfunction
 from types import ModuleType
 from typing import Any
 
 from phasegate_core.scripts.module import is_sibling
 from phasegate_core.snapshot import ScriptRevision
+from phasegate_core.spec.fields import PHASES
 from phasegate_proxy.scripts.budget import MARK
+
+_TWIN = "plain {}"
+_SUSPENDING = ast.Await | ast.AsyncFor | ast.AsyncWith | ast.Yield
 
 
 class Loader:
@@ -37,7 +43,9 @@ class Loader:
         namespace[MARK] = name
         namespace["__builtins__"] = vars(builtins) | {"__import__": import_module}
         try:
-            exec(compile(sources[digest], module.__file__, "exec", dont_inherit=True), namespace)
+            tree = ast.parse(sources[digest])
+            tree.body += list(_plain_twins(tree))
+            exec(compile(tree, module.__file__, "exec", dont_inherit=True), namespace)
         except BaseException:
             self.forget(digest)
             raise
@@ -50,3 +58,24 @@ class Loader:
     def keep_only(self, digests: Set[str]) -> None:
         for digest in self._modules.keys() - digests:
             self.forget(digest)
+
+
+def plainest(hook: Any) -> Any:
+    """For an `async def` that never waits, the same code as a plain function: it needs no task."""
+    twin = isfunction(hook) and hook.__globals__.get(_TWIN.format(hook.__name__))
+    is_same = twin and twin.__code__.co_firstlineno == hook.__code__.co_firstlineno
+    return twin if is_same else hook
+
+
+def _plain_twins(tree: ast.Module) -> Iterator[ast.stmt]:
+    for node in tree.body:
+        if (
+            isinstance(node, ast.AsyncFunctionDef)
+            and node.name in PHASES
+            and not (node.decorator_list or node.args.defaults or node.args.kw_defaults)
+            and not any(
+                isinstance(each, _SUSPENDING) or getattr(each, "is_async", 0)
+                for each in ast.walk(node)
+            )
+        ):
+            yield ast.FunctionDef(**vars(node) | {"name": _TWIN.format(node.name)})

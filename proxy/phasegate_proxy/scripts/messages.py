@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
+from msgspec import Struct
 
 from phasegate_core.paths import is_under
 from phasegate_proxy import fields
 from phasegate_proxy.body import BodyError, RequestBody
 from phasegate_proxy.conditions import AMBIGUOUS_PATH, under_each_reading
 from phasegate_proxy.request import Request
-from phasegate_proxy.scripts.errors import PhaseBound, PhaseError, Refused
+from phasegate_proxy.scripts.errors import PhaseError, Refused, withholding
 from phasegate_proxy.scripts.headers import Headers, MutableHeaders
 from phasegate_proxy.scripts.values import frozen
 from phasegate_proxy.steps.path import move
@@ -96,37 +97,25 @@ class MutableQuery(MutableMapping[str, str], Query):
         self._request.query = b""
 
 
-class _View(PhaseBound):
-    __slots__ = ("_ctx", "_request")
+class _View(Struct, eq=False):
     _ctx: "Context"
     _request: Request
 
-    def __init__(self, ctx: "Context") -> None:
-        object.__setattr__(self, "_ctx", ctx)
-        object.__setattr__(self, "_request", ctx._request)
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
 
     @property
     def phase(self) -> str:
         return self._ctx.phase
 
-    if not TYPE_CHECKING:
-
-        def __setattr__(self, name: str, value: Any) -> None:
-            if name in self._powers and not getattr(getattr(type(self), name, None), "fset", None):
-                raise self._lack_of(name)
-            super().__setattr__(name, value)
-
     def _headers(self, attribute: str) -> Headers:
-        request = self._request
-        return Headers(lambda: getattr(request, attribute), f"the {self.phase} phase")
+        return Headers(self._request, attribute, self.phase)
 
     def _mutable_headers(self, attribute: str) -> MutableHeaders:
         return MutableHeaders(self._request, attribute, self._ctx._step.platform)
 
 
 class Client(_View):
-    __slots__ = ()
-
     @property
     def ip(self) -> str:
         """The peer's address or, behind a trusted proxy, the one that it reports."""
@@ -139,16 +128,16 @@ class Client(_View):
         return fields
 
 
-class SentRequest(_View):
-    """The request, for reading."""
-
-    __slots__ = ()
-    _powers: ClassVar[dict[str, str]] = {
+@withholding(
+    {
         **dict.fromkeys(("path", "raw_path"), "change the path; rewrite can"),
         "method": "change the method; rewrite can",
         "set_body": "replace the request's body; rewrite can",
         **dict.fromkeys(("body", "json"), "read the body; rewrite, access and content can"),
     }
+)
+class SentRequest(_View):
+    """The request, for reading."""
 
     @property
     def id(self) -> str:
@@ -220,8 +209,6 @@ class SentRequest(_View):
 class OpenRequest(SentRequest):
     """The request before it is answered."""
 
-    __slots__ = ()
-
     @property
     def headers(self) -> MutableHeaders:
         return self._mutable_headers("headers")
@@ -240,8 +227,6 @@ class OpenRequest(SentRequest):
 
 
 class RewritableRequest(OpenRequest):
-    __slots__ = ()
-
     @property
     def method(self) -> str:
         return super().method
@@ -279,11 +264,9 @@ class RewritableRequest(OpenRequest):
         set_body(self._request, body)
 
 
+@withholding({"status": "change the status; response can"})
 class SentResponse(_View):
     """The response, for reading."""
-
-    __slots__ = ()
-    _powers: ClassVar[dict[str, str]] = {"status": "change the status; response can"}
 
     @property
     def status(self) -> int:
@@ -306,8 +289,6 @@ class SentResponse(_View):
 
 
 class FinishedResponse(SentResponse):
-    __slots__ = ()
-
     @property
     def bytes_sent(self) -> int:
         """Of the body."""
@@ -321,8 +302,6 @@ class FinishedResponse(SentResponse):
 
 class OpenResponse(SentResponse):
     """The response's head, before it is sent."""
-
-    __slots__ = ()
 
     @property
     def status(self) -> int:

@@ -13,7 +13,7 @@ from phasegate_core.snapshot import ScriptRevision
 from phasegate_proxy.scripts.budget import loads_scripts
 from phasegate_proxy.scripts.contexts import ScriptStep
 from phasegate_proxy.scripts.hook import Hook
-from phasegate_proxy.scripts.loader import Loader
+from phasegate_proxy.scripts.loader import Loader, plainest
 from phasegate_proxy.scripts.worker import Worker
 
 INIT_TIMEOUT = 5.0
@@ -50,6 +50,6 @@ class Program(Struct, frozen=True):
         return phase in self.revision.hooks and callable(getattr(self.module, phase, None))
 
     def hook(self, step: ScriptStep, sets_headers: list[str]) -> Hook:
-        function = getattr(self.module, step.phase)
+        function = plainest(getattr(self.module, step.phase))
         found = with_params(self.revision.hooks.get(step.phase, ()), step.params)
         return Hook(function, step, found + sets_headers)
