@@ -62,6 +62,8 @@ class Exchange(Struct, eq=False):
     producer: Relay | Pump | None = None
     held: list[Callable[[], None]] | None = None
     """What the producer said while a response step was waiting."""
+    unsent: tuple[int, bytes, bytes, bool] = (0, b"", b"", False)
+    """For after the response steps: the status, the reason, the first data, and `ended`."""
     has_sent_head: bool = False
     is_grpc_refusal: bool = False
     is_over: bool = False
@@ -135,9 +137,9 @@ class Exchange(Struct, eq=False):
             self._send_head(reason, data, ended)
             return
         request.body_filter = None
-        send = partial(self._send_changed_head, status, reason, data, ended)
+        self.unsent = status, reason, data, ended
         runner = self.runner = StageRunner(request)
-        runner.run(iter(self.pipeline.response_stages), send)
+        runner.run(iter(self.pipeline.response_stages), self._send_changed_head)
         if runner.waiting:
             self.pause_response()
             self.held = []
@@ -217,10 +219,9 @@ class Exchange(Struct, eq=False):
 
     # Response
 
-    def _send_changed_head(
-        self, status: int, reason: bytes, data: bytes, ended: bool, replacement: Reply | None
-    ) -> None:
+    def _send_changed_head(self, replacement: Reply | None) -> None:
         request = self.request
+        status, reason, data, ended = self.unsent
         if replacement:
             self._stop()
             request.body_filter = None

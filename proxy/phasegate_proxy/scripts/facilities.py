@@ -66,9 +66,11 @@ def describe(error: BaseException) -> str:
     """The error, and the lines of script code that led to it, innermost first."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    # A timeout is raised outside the script, but its cause shows where that was waiting.
+    origin = error.__cause__ if isinstance(error.__cause__, asyncio.CancelledError) else error
     places = [
         f"{frame.f_globals[MARK]}.py line {line}"
-        for frame, line in traceback.walk_tb(error.__traceback__)
+        for frame, line in traceback.walk_tb(origin.__traceback__)
         if MARK in frame.f_globals
     ]
     where = ", from ".join(places[::-1][:_PLACES_SHOWN])

@@ -49,9 +49,10 @@ class Hook:
                 request.platform_names |= self._reserved
             if self._waits or self._rests_until or (self._judges and is_ambiguous(request)):
                 return self._run_patiently(request)
-        ctx = self._context(request, self._step)
+        context, function = self._context, self._function
+        ctx = context(request, self._step)
         try:
-            result = self._function(ctx)
+            result = function(ctx)
             if result is None:
                 return ctx._reply
             return self._finish(ctx, result) if isawaitable(result) else _reply(ctx, result)

@@ -78,4 +78,5 @@ def _plain_twins(tree: ast.Module) -> Iterator[ast.stmt]:
                 for each in ast.walk(node)
             )
         ):
-            yield ast.FunctionDef(**vars(node) | {"name": _TWIN.format(node.name)})
+            parts: dict[str, Any] = vars(node) | {"name": _TWIN.format(node.name)}
+            yield ast.FunctionDef(**parts)
