@@ -105,6 +105,16 @@ def test_an_error_ends_only_its_own_request(run, caplog, statement):
         assert proxy.fetch().status == 200
 
 
+def test_a_failing_response_hook_does_not_turn_a_refusal_into_an_error(run):
+    proxy = run(
+        """
+        def access(ctx): "key" in ctx.request.query or ctx.deny()
+        def response(ctx): ctx.response.headers["x-tier"] = ctx.vars["tier"]
+        """
+    )
+    assert [proxy.fetch(target).status for target in ("/", "/?key")] == [403, 500]
+
+
 def test_an_error_is_logged_on_one_line_with_its_place(start, caplog):
     hook = "import util\ndef access(ctx):\n util.fail(ctx.request.query['q'])"
     modules = scripts(hook=hook, util="def fail(text):\n raise ValueError(text)")

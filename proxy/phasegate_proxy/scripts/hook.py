@@ -94,7 +94,7 @@ class Hook:
             while (rest := self._rests_until - monotonic()) > 0:  # noqa: ASYNC110
                 await asyncio.sleep(rest)
 
-    def _fail(self, request: Request, error: BaseException) -> Reply:
+    def _fail(self, request: Request, error: BaseException) -> Reply | None:
         step = self._step
         if isinstance(error, Refused):
             return error.reply
@@ -103,7 +103,8 @@ class Hook:
         if isinstance(error, Overrun):
             self._rests_until, self._needs_care = monotonic() + budget.DEFAULT, True
         step.facilities.report(step.script, step.phase, error, request)
-        return FAULT
+        # A response hook often misses what a refusal kept from being set. The refusal stands.
+        return None if step.phase == "response" and request.refused_by else FAULT
 
 
 def _reply(ctx: Context, result: object) -> Reply | None:
