@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from e2e.harness.redis import RedisServer
-from e2e.limits.workers import patient, worker
+from e2e.limits.workers import worker
 from phasegate import ClusterDict, DictionaryError
 from phasegate_proxy.scripts.dictionaries import Dictionaries
 
@@ -19,7 +19,7 @@ def server():
 
 @asynccontextmanager
 async def pod(server):
-    async with worker(server and patient(server.url)) as started:
+    async with worker(server and f"{server.url}?timeout=10s") as started:
         stores = started.limiter.stores
         dictionaries = Dictionaries(started.limiter.settings.folder, stores.clock, stores.redis)
         yield lambda namespace="demo": ClusterDict(dictionaries, namespace, "d")
