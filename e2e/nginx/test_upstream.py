@@ -56,7 +56,9 @@ def test_read_timeout(site, backend):
     site.serve({"proxy-read-timeout": "1"}, endpoints=[backend])
     with site.connect() as stalled:
         stalled.send(head("GET / HTTP/1.1", f"Host: {site.host}"))
-        backend.accept().send(head("HTTP/1.1 200 OK", "Content-Length: 9"), b"part")
+        upstream = backend.accept()
+        upstream.read_head()
+        upstream.send(head("HTTP/1.1 200 OK", "Content-Length: 9"), b"part")
         assert site.who() == 504
         assert stalled.read_to_end().endswith(b"part")
 
