@@ -18,7 +18,8 @@ from phasegate_operator.render.routes import RouteSet
 Objects = Mapping[ObjectKey, Manifest]
 
 NGINX_CLASS = "nginx"
-_NGINX_CONTROLLER = "k8s.io/ingress-nginx"
+_NGINX_CONTROLLER = "ingress-nginx"
+"""A second installation changes what comes before or after this."""
 
 
 class Outcome(Struct, frozen=True):
@@ -72,7 +73,8 @@ class Estate:
 
     def _is_nginx(self, name: str, routes: RouteSet) -> bool:
         if known := self.objects.get(ObjectKey("IngressClass", "", name)):
-            return read_class(known, []).controller in (_NGINX_CONTROLLER, self.settings.controller)
+            controller = read_class(known, []).controller
+            return controller == self.settings.controller or _NGINX_CONTROLLER in controller
         is_annotated = any(annotation.startswith(PREFIX) for annotation in routes.annotations)
         return is_annotated or NGINX_CLASS in name or name == DEFAULT_CLASS
 

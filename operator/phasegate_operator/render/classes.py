@@ -22,8 +22,10 @@ class Classes:
 
     def _is_nginx(self, name: str) -> bool:
         """Other classes of ingress-nginx may be private ones, so they are not taken unasked."""
-        known = self.known.get(name)
-        asked_for = name in (_NGINX_CLASS, self._settings.ingress_class)
+        known, own = self.known.get(name), self._settings.ingress_class or ""
+        # A release that stands in for such a class leaves `nginx` to the other release.
+        stands_in = own in self.known and self.known[own].controller.startswith(_NGINX_CONTROLLER)
+        asked_for = name == own or (name == _NGINX_CLASS and not stands_in)
         return asked_for and (known is None or known.controller.startswith(_NGINX_CONTROLLER))
 
     def served_as(self, name: str | None) -> str | None:
