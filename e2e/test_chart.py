@@ -21,6 +21,9 @@ EVERY_OPTION = {
     "watchNamespaces": ["shop", "123"],
     "defaultCertificate": "gateway/fallback",
     "tracing": {"endpoint": "http://collector:4318", "percent": 0.5},
+    "nginxCompat": True,
+    "nginxConfigMap": "gateway/nginx",
+    "nginxLimitScope": "cluster",
     "networkPolicy": {"metricsFrom": [{"namespaceSelector": {"matchLabels": {"a": "b"}}}]},
     "proxy": {
         "autoscaling": {"enabled": True},
