@@ -282,3 +282,14 @@ def test_a_released_chart_names_the_released_image(release, render, tmp_path):
 def test_a_release_needs_a_registry_host(release, registry, tmp_path):
     assert "make release REGISTRY=" in release(registry).stderr
     assert not (tmp_path / "pushed").exists()
+
+
+def test_compatibility_mode_reaches_the_operator(render):
+    (operator,) = [
+        found["spec"]["template"]["spec"]["containers"][0]
+        for found in of_kind(render(EVERY_OPTION), "Deployment")
+        if found["metadata"]["name"].endswith("-operator")
+    ]
+
+    expected = {"--nginx-compat", "--nginx-configmap=gateway/nginx", "--nginx-limit-scope=cluster"}
+    assert expected <= set(operator["args"])

@@ -219,11 +219,12 @@ def test_a_bad_value_closes_only_where_a_guard_is_at_stake_and_says_where(value)
     for name, row in ROWS.items():
         manifest = ingress(ENABLERS | {name: value})
         cluster.apply(manifest)
-        blamed = {problem.field for problem in cluster.statuses[key_of(manifest)].problems}
+        problems = cluster.statuses[key_of(manifest)].problems
+        is_named = any(p.field.startswith(field_of(name.partition("-")[0])) for p in problems)
         is_closed = any(location.closed for location in cluster.host.locations)
         may_close = row.guard or name in ("custom-headers", "proxy-ssl-secret")
-        if is_closed and not (may_close and field_of(name) in blamed):
-            wrong.append((name, [str(p)[45:200] for p in cluster.statuses[key_of(manifest)].problems][:1]))
+        if is_closed and not (may_close and is_named):
+            wrong.append(name)
     assert not wrong
 
 

@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
+from phasegate_core.spec.fields import Spec
+from phasegate_core.spec.validation import Reading
 from phasegate_operator.render.interface import ObjectKey, Settings
 from phasegate_operator.render.nginx import variables
 from phasegate_operator.render.nginx.row import Finding, Verdict, field_of
@@ -106,7 +108,12 @@ class Draft:
     def _expanded(self, name: str, text: str | None, expand: Callable[[str], str]) -> str:
         text = self[name] if text is None else text
         try:
-            return expand(text) if text else ""
+            expanded = expand(text) if text else ""
+            if "response." in expanded and variables.needs_response(text):
+                raise variables.UnknownVariableError(
+                    "there is no response yet to take a value from"
+                )
+            return expanded
         except variables.UnknownVariableError as error:
             self.fail(name, str(error))
             return ""
@@ -132,6 +139,13 @@ class Draft:
             self.missing.add(name)
             self.close(name, f"{self.needs[-1]} was not found")
         return texts(data or {})
+
+    def accepts(self, name: str, kind: type[Spec], part: dict[str, Any]) -> bool:
+        """Check a part early, so that a mistake in it need not close the Ingress."""
+        mistakes = Reading(kind, part).mistakes
+        for field, message in mistakes[:1]:
+            self.fail(name, f"{field}: {message}" if field else message)
+        return not mistakes
 
     # Findings
 

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from phasegate_core.spec.upstream import Proxy
 from phasegate_operator.render.nginx import variables
 from phasegate_operator.render.nginx.draft import Draft
 from phasegate_operator.render.routes import FIRST_PORT
@@ -41,7 +42,9 @@ def _replace(draft: Draft, name: str, field: str, old: str, new: str) -> None:
     if old.startswith("~") or any("$" in each for each in spellings):
         draft.fail(name, "what it replaces cannot be a pattern, or hold a variable but $host")
     elif to := draft.template(name, new):
-        draft.set(name, f"content.proxy.{field}", [{"from": each, "to": to} for each in spellings])
+        replacements = [{"from": each, "to": to} for each in spellings]
+        if draft.accepts(name, Proxy, {field: replacements}):
+            draft.set(name, f"content.proxy.{field}", replacements)
 
 
 def _observe(draft: Draft) -> None:

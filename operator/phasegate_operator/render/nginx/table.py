@@ -29,7 +29,7 @@ SECTIONS: dict[str, list[Row]] = {
             "Replaces the whole path; `$1` to `$9` are the groups of the rule's path. Implies "
             "`use-regex`. A URL answers 302.",
             differs="The client's escapes, such as `%2F`, reach the backend as they were sent.",
-            differs_if=r"\$"),
+            differs_if=r"\$", guard=True),
         _Routing("use-regex", v.boolean,
                  "Every path that the namespace has on the host becomes a pattern.", "false"),
         _Routing("app-root", v.path, "Redirects `/` of the host to this path, with 302."),
@@ -118,7 +118,7 @@ SECTIONS: dict[str, list[Row]] = {
         _Cookie("session-cookie-expires", v.between(1, 10**9), "Seconds until its `Expires`."),
         _Cookie("session-cookie-path", v.matching(r"/[!-:<-~]*", "a path"),
                 "Its `Path`. By default the rule's path, or `/` if that is a pattern."),
-        _Cookie("session-cookie-domain", v.matching(r"[\w.-]+", "a domain"), "Its `Domain`."),
+        _Cookie("session-cookie-domain", v.server_name, "Its `Domain`."),
         _Cookie("session-cookie-samesite", v.one_of("None", "Lax", "Strict"), "Its `SameSite`."),
         _Cookie("session-cookie-secure", v.boolean, "Marks it `Secure` over HTTP too.", "false"),
         Row("session-cookie-conditional-samesite-none", v.boolean,
@@ -170,8 +170,8 @@ SECTIONS: dict[str, list[Row]] = {
                "Requests a second for each client address and proxy pod; the excess gets 503. "
                "`--nginx-limit-scope cluster` makes all pods count together."),
         _Guard("limit-rpm", v.number, "The same for a minute."),
-        Row("limit-burst-multiplier", v.number, "The burst, as a multiple of the rate.", "5",
-            needs="`limit-rps` or `limit-rpm`"),
+        Row("limit-burst-multiplier", v.between(0, 100_000),
+            "The burst, as a multiple of the rate.", "5", needs="`limit-rps` or `limit-rpm`"),
         _Guard("limit-connections", v.number, "Requests in flight, counted likewise."),
         Row("limit-allowlist", v.networks, "Clients that those limits leave alone.",
             needs="`limit-rps`, `limit-rpm` or `limit-connections`"),
@@ -249,7 +249,7 @@ SECTIONS: dict[str, list[Row]] = {
         _Guard("ssl-passthrough", v.boolean,
                "Hands the host's TLS connections to the backend unread, if a platform policy has "
                "`tls.allowPassthrough`. Otherwise TLS ends here, with a warning.", "false"),
-        Row("ssl-ciphers", v.line, "The host's TLS 1.2 ciphers.", key="ssl-ciphers"),
+        Row("ssl-ciphers", v.ciphers, "The host's TLS 1.2 ciphers.", key="ssl-ciphers"),
         Row("ssl-prefer-server-ciphers", v.boolean, "Whose order of ciphers counts.", "true"),
     ],
     "Backend TLS": [
@@ -259,11 +259,11 @@ SECTIONS: dict[str, list[Row]] = {
         _BackendTls("proxy-ssl-verify", v.boolean, "Checks the backend's certificate.", "off"),
         Row("proxy-ssl-verify-depth", v.between(0, 100), "Intermediate certificates allowed.", "1",
             needs="`proxy-ssl-verify: on`"),
-        _BackendTls("proxy-ssl-name", v.line, "The name to verify and to ask for."),
+        _BackendTls("proxy-ssl-name", v.server_name, "The name to verify and to ask for."),
         _BackendTls("proxy-ssl-server-name", v.boolean, "Sends that name in the handshake."),
         _BackendTls("proxy-ssl-protocols", v.listed(v.text),
                     "The versions allowed, of TLSv1.2 and TLSv1.3."),
-        _BackendTls("proxy-ssl-ciphers", v.line, "The TLS 1.2 ciphers allowed."),
+        _BackendTls("proxy-ssl-ciphers", v.ciphers, "The TLS 1.2 ciphers allowed."),
     ],
     "Responses and errors": [
         Row("custom-headers", v.reference, f"A ConfigMap of response headers. {_OWN_NAMESPACE}",

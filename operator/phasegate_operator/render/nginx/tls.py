@@ -38,8 +38,10 @@ def _cover_every_host(draft: Draft) -> None:
 
 
 def _versions(listed: list[str] | None) -> list[str] | None:
-    """Where only older versions are listed, the oldest that is spoken."""
-    return listed and ([each for each in _VERSIONS if each in listed] or [_VERSIONS[0]])
+    """None for no restriction. Where only older versions are listed, the oldest that is spoken."""
+    if not listed or set(_VERSIONS) <= set(listed):
+        return None
+    return [each for each in _VERSIONS if each in listed] or [_VERSIONS[0]]
 
 
 def _client_certificate(draft: Draft) -> None:

@@ -114,7 +114,9 @@ def _findings(draft: Draft, written: Mapping[str, str]) -> Iterator[Finding]:
         elif draft.given.get(main, False) in _OFF or any(f"`{n}`" in row.needs for n in failed):
             yield Finding(name, "works")
         else:
-            why = f"needs {row.needs}" if row.needs else f"is not supported. {row.effect}"
+            why = f"needs {row.needs or 'a rule with a host'}"
+            if row.support == "unsupported":
+                why = f"is not supported. {row.effect}"
             yield Finding(name, "attention", f"has no effect: it {why}".rstrip("."), row.guard)
     for found in draft.findings.values():
         yield from dict.fromkeys(found)

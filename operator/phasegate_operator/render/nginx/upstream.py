@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from phasegate_core.spec.upstream import Mirror
 from phasegate_operator.render.nginx.draft import WHOLE, Draft, Scope
 from phasegate_operator.render.nginx.paths import change_routes, rule_paths
 from phasegate_operator.render.nginx.variables import lookup, quoted
@@ -85,8 +86,10 @@ def _balancing(draft: Draft) -> dict[str, Any] | None:
 def _mirror(draft: Draft) -> dict[str, Any] | None:
     if not (url := draft.template("mirror-target")):
         return None
-    host = draft["mirror-host"]
-    return {"url": url, "body": draft["mirror-request-body"]} | ({"host": host} if host else {})
+    mirror = {"url": url, "body": draft["mirror-request-body"]}
+    if host := draft.template("mirror-host"):
+        mirror["host"] = host
+    return mirror if draft.accepts("mirror-target", Mirror, mirror) else None
 
 
 def _affinity(draft: Draft) -> None:

@@ -5,6 +5,9 @@ from collections.abc import Callable
 from ipaddress import ip_network
 from typing import Any
 
+from phasegate_core.spec.tls import Tls
+from phasegate_core.spec.validation import Reading
+
 Parser = Callable[[str], Any]
 
 _TRUTH = dict.fromkeys(("1", "t", "true", "on"), True) | dict.fromkeys(
@@ -30,7 +33,7 @@ def boolean(value: str) -> bool:
 
 
 def number(value: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,10}", value):
+    if not re.fullmatch(r"[0-9]{1,9}", value):
         raise _refuse(value, "a whole number with no unit")
     return int(value)
 
@@ -53,7 +56,7 @@ def size(value: str) -> int:
 def duration(value: str) -> str:
     """nginx's time, as a policy spells it."""
     total = sum(int(count) * _TIME_UNITS[unit] for count, unit in _TIME_PART.findall(value))
-    if _TIME_PART.sub("", value) or not total:
+    if _TIME_PART.sub("", value) or not 0 < total < 10**9:
         raise _refuse(value, "a time such as 30s, 5m or 1h")
     return f"{total:.3f}".rstrip("0").removesuffix(".") + "s"
 
@@ -96,6 +99,12 @@ def _network(value: str) -> str:
         raise _refuse(value, "an address or a network such as 10.0.0.0/8") from None
 
 
+def ciphers(value: str) -> str:
+    if Reading(Tls, {"ciphers": value}).mistakes:
+        raise _refuse(value, "an OpenSSL cipher list")
+    return value
+
+
 def pair(value: str) -> list[str]:
     """`FROM TO`, or nothing for `off`."""
     if value != "off" and len(value.split()) != 2:
@@ -106,7 +115,7 @@ def pair(value: str) -> list[str]:
 def cache_rule(value: str) -> tuple[list[int], str]:
     """Statuses and their lifetime, as in `200 202 5m`."""
     words = value.split()
-    statuses = [int(word) for word in words[:-1] if re.fullmatch("[1-5][0-9][0-9]", word)]
+    statuses = [int(word) for word in words[:-1] if re.fullmatch("[2-4][0-9][0-9]", word)]
     if "any" in words:
         return [*range(200, 300), 401, 403], duration(" ".join(words[words.index("any") + 1 :]))
     return statuses or [200], duration(" ".join(words[len(statuses) :]))
@@ -114,11 +123,12 @@ def cache_rule(value: str) -> tuple[list[int], str]:
 
 networks = listed(_network)
 statuses = listed(between(300, 599))
-token = matching(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", "a name of letters, digits and - or _")
+server_name = matching(r"[A-Za-z0-9._-]{1,253}", "a domain name")
+token = matching(r"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,253}", "a name of letters, digits and - or _")
 tokens = listed(token)
-line = matching(r"[^\x00-\x1f\x7f]+", "one line of text")
+line = matching(r"[^\x00-\x1f\x7f]{1,1024}", "one line of up to 1024 characters")
 path = matching(r"/[!-~]*", "a path that starts with /")
 url = matching(r"(https?|\$scheme|\$\{scheme\})://[!-~]+", "a URL that starts with http(s)://")
 location = matching(r"(/|\$|[a-z][a-z0-9+.-]*://)[!-~]*", "a URL or a path")
 host = matching(r"(?i)(\*\.)?[a-z0-9][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)*", "a host name")
-reference = matching(r"([a-z0-9-]+/)?[a-z0-9][a-z0-9.-]*", "NAME or NAMESPACE/NAME")
+reference = matching(r"([a-z0-9-]+/)?[a-z0-9][a-z0-9.-]{0,252}", "NAME or NAMESPACE/NAME")

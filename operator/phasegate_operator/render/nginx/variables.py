@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([0-9])|([A-Za-z_]\w*))")
+_OF_RESPONSES = re.compile(r"status$|sent_http_|upstream_http_", re.IGNORECASE)
 _NO_NAMES: Mapping[str, str] = {}
 _GROUPS = {str(number): f"${number}" for number in range(10)}
 
@@ -119,3 +120,7 @@ def expression(text: str, names: Mapping[str, str] = _NO_NAMES) -> str:
         terms += [quoted(plain)] if plain else []
         terms += [expression_of(name, names).removesuffix(" | urlencode")] if name else []
     return " + ".join(terms) or "''"
+
+
+def needs_response(text: str) -> bool:
+    return any(_OF_RESPONSES.match(name) for _, name in _pieces(text))
