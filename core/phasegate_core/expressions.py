@@ -41,7 +41,7 @@ class Scope(Protocol):
     @property
     def client_ip(self) -> str: ...
 
-    def header(self, name: str) -> str:
+    def header(self, name: str, as_received: bool = False) -> str:
         """Raises `KeyError`."""
 
     def switch(self, dictionary: str, key: str) -> object:
@@ -85,6 +85,7 @@ _NAME = re.compile(r"\b(?:(?:request|client|response)\.\w+|claims|vars)\b")
 _AROUND_DOT = re.compile(r"\s*\.\s*")
 _BARE_FIELD = re.compile(rf"""({_NAME.pattern})(?:\.(\w+)|\[(['"])([^'"\\]*)\3\])?""")
 _LITERAL_ARGUMENT = re.compile(r"""(request\.under|client\.inCidr)\(\s*(['"])([^'"\\]*)\2\s*\)""")
+_COMPARISON = re.compile(r"(request\.(?:scheme|method|host)) == '([\w.-]*)'")
 _LITERAL_PATTERN = re.compile(
     r"""\.(?:matchesPattern|capture)\(\s*(r?(['"])(?:\\.|(?!\2)[^\\])*\2)\s*[,)]"""
 )
@@ -140,6 +141,9 @@ def compile_expression(
     program = _check(source, sees_response, boolean)
     if field := _BARE_FIELD.fullmatch(source):
         return _field_reader(field[1], field[2] or field[4])
+    if comparison := _COMPARISON.fullmatch(source):
+        read, text = _field_reader(comparison[1], None), comparison[2]
+        return lambda scope: read(scope) == text
     if call := _LITERAL_ARGUMENT.fullmatch(source):
         function, argument = _FUNCTIONS[call[1]], call[3]
         return lambda scope: function(scope, argument)
@@ -181,11 +185,12 @@ def _field_reader(variable: str, key: str | None) -> Evaluator:
     read = attrgetter(_VARIABLES[variable][1])
     if key is None:
         return read
-    is_header = variable == "request.headers"
+    as_received = variable == "request.originalHeaders"
+    is_header = as_received or variable == "request.headers"
 
     def read_key(scope: Scope) -> Any:
         try:
-            return scope.header(key) if is_header else read(scope)[key]
+            return scope.header(key, as_received) if is_header else read(scope)[key]
         except KeyError:
             raise EvaluationError(f"{variable} has no {key!r}") from None
 

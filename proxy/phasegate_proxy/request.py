@@ -165,10 +165,10 @@ class Request(Struct, eq=False):
     def received_header_map(self) -> dict[str, str]:
         return fields.as_map(self.received_headers)
 
-    def header(self, name: str) -> str:
+    def header(self, name: str, as_received: bool = False) -> str:
         """What `header_map[name]` is, without building the map."""
         key = name.encode()
-        if not (values := fields.finder(key)(self.headers)):
+        if not (values := fields.finder(key)(self.received_headers if as_received else self.headers)):
             raise KeyError(name)
         return fields.joined(key, values)
 

@@ -96,6 +96,8 @@ def _changer(
 def _without_underscored(
     remove: Callable[[bytes], bytes], spared: frozenset[str | bytes], block: bytes
 ) -> bytes:
+    if b"_" not in block:
+        return remove(block)
     return _UNDERSCORED.sub(
         lambda line: line[0] if identity(line[1].decode()) in spared else b"", remove(block)
     )
