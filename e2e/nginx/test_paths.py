@@ -162,3 +162,9 @@ def test_a_rule_with_a_final_slash_redirects_to_it(compat):
     assert compat.who("/a/") == compat.who("/b") == "web"
     compat.serve({"relative-redirects": "true"}, paths=paths)
     assert compat.redirect("/a") == (301, "/a/")
+
+
+def test_a_neighbours_pattern_does_not_move_a_literal_path_from_under_its_guard(site):
+    guarded = site.ingress({"allowlist-source-range": "10.0.0.0/8"}, {"/c+d": "web"}, name="b")
+    site.serve({"use-regex": "true"}, guarded)
+    assert [site.who("/c+d/x"), site.who("/ccd")] == [403, "web"]

@@ -168,7 +168,9 @@ class Request(Struct, eq=False):
     def header(self, name: str, as_received: bool = False) -> str:
         """What `header_map[name]` is, without building the map."""
         key = name.encode()
-        if not (values := fields.finder(key)(self.received_headers if as_received else self.headers)):
+        if not (
+            values := fields.finder(key)(self.received_headers if as_received else self.headers)
+        ):
             raise KeyError(name)
         return fields.joined(key, values)
 

@@ -1,6 +1,5 @@
 """Makes one host out of the parts that route sets bring to it, and settles their conflicts."""
 
-import re
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -9,15 +8,20 @@ from phasegate_core.patterns import location_pattern
 from phasegate_core.snapshot import ANY_HOST, Host, Location
 from phasegate_core.spec.policy import SharedHost
 from phasegate_operator.render.interface import ObjectKey, Problem
+from phasegate_operator.render.nginx.neighbours import (
+    Patterns,
+    Slot,
+    Winner,
+    attach_canary,
+    slot_of,
+    under_host_wide,
+    without_needless_stand_ins,
+)
 from phasegate_operator.render.nginx.snippets.detours import without_detours
 from phasegate_operator.render.placement import Part, Placed
 from phasegate_operator.render.routes import normal_path
 
-_PATTERN_MARKS = re.compile(r"[*(\[|^]")
-_PATTERN_START = re.compile(r"[^\w/~-]")
 _OPEN_ENDED = ("start", "regex")
-
-_Slots = dict[tuple[str, str, bool], tuple[Part, Placed]]
 
 
 class Assembly:
@@ -50,8 +54,7 @@ class Assembly:
             for path, namespace in (share.paths.items() if share else ())
         }
         self._guests = set(self._grants.values())
-        self._with_patterns: set[str] = set()
-        served = _without_needless_stand_ins(
+        served = without_needless_stand_ins(
             [part for part in ordered if not part.waiting and self._admits(part)]
         )
         aliases = (part.alias_of for part in served if part.source.namespace == self._owner)
@@ -88,18 +91,9 @@ class Assembly:
         canaries = [part for part in parts if part.canary]
         parts = [part for part in parts if not part.canary]
         own = [part for part in parts if part.source.namespace == self._owner]
-        self._with_patterns = {
-            part.source.namespace
-            for part in parts
-            if any(placed.route.match == "regex" for placed in part.placed)
-        }
         asked = [part.platform_authority for part in parts] + [part.authority for part in own]
         authority = next(filter(None, asked), None)
-        slots = self._winners(parts)
-        self._attach(canaries, slots)
-        winners = self._under_host_wide(parts, list(slots.values()))
-        if any(part.reroutes for part in parts):
-            winners = list(without_detours(winners, self._report))
+        winners = self._settle(parts, canaries)
         handshakes = [part.platform_handshake for part in parts] + [p.handshake for p in own]
         passing, refusal = self._passthrough(own, winners)
         offers = sorted((offer for part in own for offer in part.tls), key=lambda o: o.looseness)
@@ -134,16 +128,31 @@ class Assembly:
             client_authority=authority,
             handshake=next(filter(None, handshakes), None),
             passthrough=passing,
-            self_contained=self._compat and bool(locations),
+            self_contained=self._compat and not all(at.acme_challenge for at in locations),
             grants=self._grants if any(at.match in _OPEN_ENDED for at in locations) else {},
         )
 
-    def _winners(self, parts: list[Part]) -> _Slots:
-        winners: _Slots = {}
+    def _settle(self, parts: list[Part], canaries: list[Part]) -> list[Winner]:
+        """The locations that are served, with what annotations add across Ingresses."""
+        patterns = Patterns(parts, self._report)
+        slots = self._winners(parts, patterns)
+        taken: dict[Slot, ObjectKey] = {}
+        for canary in canaries:
+            for placed in canary.placed:
+                matched = patterns.as_matched(canary, placed)
+                if problem := attach_canary(canary, matched, slots, taken):
+                    self._report(canary, problem)
+        winners = under_host_wide(self._owner, parts, list(slots.values()))
+        if any(part.reroutes for part in parts):
+            return list(without_detours(winners, self._report))
+        return winners
+
+    def _winners(self, parts: list[Part], patterns: Patterns) -> dict[Slot, Winner]:
+        winners: dict[Slot, Winner] = {}
         redirects = []
         for part in parts:
-            for placed in (self._as_matched(part, each) for each in part.placed):
-                location, field, slot = placed.location, placed.route.field, _slot(placed)
+            for placed in (patterns.as_matched(part, each) for each in part.placed):
+                location, field, slot = placed.location, placed.route.field, slot_of(placed)
                 holder = self._owner if placed.fallback else self._holder(_stem(location))
                 if location.redirect or placed.route.yields:
                     redirects += [(part, placed)] if holder == part.source.namespace else []
@@ -160,90 +169,12 @@ class Assembly:
                     self._report(part, Problem("error", "Conflict", field, message))
         ruled = {placed.route.written for _, placed in winners.values()}
         for part, placed in reversed(redirects):  # so that the oldest is the one that stays
-            taken = placed.route.path in ruled or part.source.namespace in self._with_patterns
+            taken = placed.route.path in ruled or part.source.namespace in patterns.namespaces
             if placed.fallback:
-                winners.setdefault(_slot(placed), (part, placed))
+                winners.setdefault(slot_of(placed), (part, placed))
             elif not (placed.route.yields and taken):
-                winners[_slot(placed)] = part, placed
+                winners[slot_of(placed)] = part, placed
         return winners
-
-    def _under_host_wide(
-        self, parts: list[Part], winners: list[tuple[Part, Placed]]
-    ) -> list[tuple[Part, Placed]]:
-        """The owner's host-wide policies cover the whole host, and a guest's its own paths."""
-        policies: dict[str, dict[str, str]] = {}
-        closures: dict[str, str] = {}
-        specs = {key: spec for part in parts for key, spec in part.host_wide.items()}
-        for part in parts:
-            for key in part.host_wide:
-                policies.setdefault(part.source.namespace, {}).setdefault(
-                    key.rpartition(":")[2], key
-                )
-            if part.host_closed:
-                closures.setdefault(part.source.namespace, part.host_closed)
-
-        def covered(part: Part, placed: Placed) -> Placed:
-            at, namespaces = placed.location, dict.fromkeys((self._owner, part.source.namespace))
-            keys = (key for each in namespaces for key in policies.get(each, {}).values())
-            added = [key for key in keys if specs[key] not in part.host_wide.values()]
-            closed = at.closed or next(filter(None, map(closures.get, namespaces)), None)
-            if at.acme_challenge or (not added and closed == at.closed):
-                return placed
-            at = replace(at, policies=(*added, *at.policies), closed=closed)
-            return replace(placed, location=at)
-
-        return (
-            [(part, covered(part, placed)) for part, placed in winners]
-            if policies or closures
-            else winners
-        )
-
-    def _as_matched(self, part: Part, placed: Placed) -> Placed:
-        """One pattern makes patterns of all the paths that its namespace has on the host."""
-        route, location = placed.route, placed.location
-        if not route.written or location.acme_challenge:
-            return placed
-        field = f"{route.field}.path"
-        if part.source.namespace not in self._with_patterns:
-            if route.open_ended and _PATTERN_MARKS.search(route.written):
-                message = "looks like a pattern, but is matched as a literal prefix"
-                self._report(part, Problem("warning", "Unsupported", field, message))
-            return placed
-        path, closed = route.written, location.closed
-        try:
-            location_pattern(path)
-        except ValueError as error:
-            self._report(part, Problem("error", "Invalid", field, str(error)))
-            # A guard must still cover all that the pattern might have meant.
-            path = re.escape(
-                _PATTERN_START.split(path)[0] if placed.guarded or closed else path[:1000]
-            )
-            closed = closed or f"{part.source} cannot be applied at {field}"
-        return replace(placed, location=replace(location, path=path, match="regex", closed=closed))
-
-    def _attach(self, canaries: list[Part], slots: _Slots) -> None:
-        """Add each canary's policies to the location that it takes a share of."""
-        taken: dict[tuple[str, str, bool], ObjectKey] = {}
-        for canary in canaries:
-            for placed in (self._as_matched(canary, each) for each in canary.placed):
-                slot = _slot(placed)
-                part, main = slots.get(slot, (None, None))
-                if not part or not main or part.source.namespace != canary.source.namespace:
-                    why = "no other Ingress of its namespace has this host, path and path type"
-                elif slot in taken:
-                    why = f"{taken[slot]} is already the canary here"
-                elif placed.location.closed or placed.fallback:
-                    why = placed.location.closed or "a default backend cannot be a canary"
-                elif canary.guards - part.guards or placed.guarded_by - main.guarded_by:
-                    why = f"it has a guard that {part.source} lacks, and only that one's apply"
-                else:
-                    at, taken[slot] = main.location, canary.source
-                    policies, content = at.policies + placed.derived, at.content + placed.derived
-                    at = replace(at, policies=policies, content=content)
-                    slots[slot] = part, replace(main, location=at)
-                    continue
-                message = f"this canary gets no requests: {why}"
-                self._report(canary, Problem("warning", "Conflict", placed.route.field, message))
 
     def _holder(self, path: str) -> str:
         """The namespace with the longest grant that covers `path`."""
@@ -253,9 +184,7 @@ class Assembly:
             path = path.rpartition("/")[0]
         return self._grants.get("/", self._owner)
 
-    def _passthrough(
-        self, own: list[Part], winners: list[tuple[Part, Placed]]
-    ) -> tuple[str | None, str | None]:
+    def _passthrough(self, own: list[Part], winners: list[Winner]) -> tuple[str | None, str | None]:
         """The backend that takes the host's TLS connections, or why none can."""
         if not any(part.passthrough for part, _ in winners):
             return None, None
@@ -272,22 +201,6 @@ class Assembly:
             return None, f"TLS passthrough would get round a guard on {self._label}"
         offered = [placed.location for part, placed in ordinary if part.passthrough]
         return (min(offered, key=lambda each: len(each.path)).backend if offered else None), None
-
-
-def _without_needless_stand_ins(parts: list[Part]) -> list[Part]:
-    ruled = (each for part in parts if not part.stands_in for each in part.placed)
-    if all(each.fallback or each.location.acme_challenge for each in ruled):
-        return parts
-    return [
-        replace(part, placed=(), alias_of=None, tls=tuple(o for o in part.tls if o.looseness < 3))
-        if part.stands_in
-        else part
-        for part in parts
-    ]
-
-
-def _slot(placed: Placed) -> tuple[str, str, bool]:
-    return placed.location.path, placed.location.match, placed.fallback
 
 
 def _stem(location: Location) -> str:
