@@ -101,10 +101,9 @@ def test_no_policy_is_emitted_where_a_global_guard_would_come_back():
     assert not policies and "controller's ConfigMap" in result.stderr
 
 
-def test_an_annotation_that_turns_a_default_off_stays():
-    policies, result = emitted(annotated({"proxy-body-size": "0", "proxy-read-timeout": "9"}))
-    assert policies["app-nginx"]["spec"]["content"]["proxy"]["timeouts"]["read"] == "9s"
-    assert "proxy-read-timeout-" in result.stdout and "proxy-body-size-" not in result.stdout
+def test_a_policy_lifts_a_default_as_its_annotation_did():
+    policies, _ = emitted(annotated({"proxy-body-size": "0"}))
+    assert policies["app-nginx"]["spec"]["content"]["proxy"] == {"maxBodySize": "unlimited"}
 
 
 def test_classes_with_their_own_controllers_do_not_clash():

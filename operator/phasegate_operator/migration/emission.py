@@ -16,7 +16,7 @@ from phasegate_operator.migration.estate import Estate, Objects, Outcome
 from phasegate_operator.migration.shares import as_policy, needed_shares, share_policy
 from phasegate_operator.render import Manifest, ObjectKey
 from phasegate_operator.render.ingress import read_ingress
-from phasegate_operator.render.nginx.row import PREFIX, field_of
+from phasegate_operator.render.nginx.row import PREFIX
 from phasegate_operator.render.nginx.table import ROWS
 from phasegate_operator.render.routes import RouteSet
 
@@ -93,13 +93,6 @@ def _convert(estate: Estate, routes: RouteSet, before: Outcome) -> Conversion | 
         raise _WithheldError(f"it needs attention first, at {faults[0]}")
     names = (name.removeprefix(PREFIX) for name in routes.annotations if name.startswith(PREFIX))
     removed = [PREFIX + name for name in names if name in ROWS and not ROWS[name].routing]
-    # One that turns a default off, such as `proxy-body-size: "0"`, leaves no trace in a policy.
-    defaults = estate.translate(replace(routes, annotations={})).routes.derived
-    settled = {field for each in translation.routes.derived for field in each.origins}
-    lifting = {
-        at for each in defaults for field, at in each.origins.items() if field not in settled
-    }
-    removed = [name for name in removed if field_of(name.removeprefix(PREFIX)) not in lifting]
     if not removed or translation.routes.canary:
         return None
     matches = (route.match for host in translation.routes.hosts.values() for route in host.routes)
