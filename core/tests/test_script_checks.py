@@ -163,3 +163,9 @@ def test_the_headers_that_a_hook_sets_are_found(body, headers):
             """,
     )
     assert list(found.scripts["hook"].hooks["access"]) == headers
+
+
+def test_headers_are_followed_through_any_number_of_functions():
+    chain = "".join(f"def f{n}(h):\n h['a{n}'] = 1\n f{n + 1}(h)\n" for n in range(1000))
+    source = f"{chain}def f1000(h): pass\ndef access(ctx): f0(ctx.request.headers)"
+    assert len(bundle(hook=source).scripts["hook"].hooks["access"]) == 1000

@@ -13,6 +13,7 @@ from e2e.harness.backends import Echo
 from e2e.harness.gateway import Gateway
 from e2e.harness.manifests import HOST, ingress, policy, scripts, service
 from e2e.harness.processes import free_port, wait_until
+from e2e.observability.tools import Scrape
 
 WORKERS = 4
 
@@ -172,9 +173,9 @@ def test_other_locations_fail_no_request_while_a_script_misbehaves(gateway, wire
             f"script rogue, request {how}: access failed: rogue.py {place}"
             in gateway.process.output()
         )
-    metrics = gateway.admin("/metrics").body.decode()
-    assert 'phasegate_script_errors_total{phase="access",script="rogue"} 42' in metrics
-    assert "phasegate_worker_restarts_total 0" in metrics
+    metrics = Scrape(gateway)
+    assert metrics.sum("script_errors_total", script="rogue", phase="access") == 6 * len(places)
+    assert metrics.sum("worker_restarts_total") == 0
 
 
 def test_a_script_that_yields_may_work_for_longer_than_the_budget(gateway):
@@ -225,9 +226,7 @@ def test_an_edit_swaps_a_script_without_dropping_a_request_or_a_count(gateway, w
             gateway.apply(manifests(web, count=source))
             reply = gateway.request("/?key=kept", "count.test").json()
             assert (reply["edited"], reply["total"]) == (True, total)
-    assert (
-        'phasegate_script_load_failed{script="count"} 1' in gateway.admin("/metrics").body.decode()
-    )
+    assert Scrape(gateway).sum("script_load_failed", script="count") == 1
 
 
 def test_a_dictionary_survives_a_worker_killed_while_it_writes(gateway, wires):

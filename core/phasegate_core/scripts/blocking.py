@@ -17,7 +17,8 @@ _FILE_METHODS = "open read_text read_bytes write_text write_bytes"
 _CALLS = {
     "blocks the worker; use `await ctx.sleep(seconds)`": "time.sleep",
     "blocks the worker; read files in `init`, or through `asyncio.to_thread`": (
-        "open io.open os.open codecs.open gzip.open shutil.* sqlite3.connect* "
+        "open io.open os.open codecs.open gzip.open sqlite3.connect* "
+        "shutil.copy* shutil.move shutil.rmtree "
         + " ".join(f"pathlib.Path().{name}" for name in _FILE_METHODS.split())
     ),
     "blocks the worker; use `await ctx.http.get(url)`": (

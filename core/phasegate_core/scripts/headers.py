@@ -6,7 +6,7 @@ A header that a function reads before it sets it is the client's own, being edit
 
 import ast
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from phasegate_core.scripts.module import Function, Module, mentioned_name
@@ -15,6 +15,7 @@ _READING_METHODS = ("get", "get_all", "pop", "setdefault")
 
 _Place = tuple[ast.AST, Function | None]
 """An expression, and the function that it stands in."""
+_Variable = tuple[Function | None, str]
 
 
 def with_params(names: Collection[str], params: Mapping[str, Any]) -> list[str]:
@@ -25,7 +26,7 @@ def with_params(names: Collection[str], params: Mapping[str, Any]) -> list[str]:
 
 class HeaderSearch:
     def __init__(self, hook: str, modules: Collection[Module]) -> None:
-        self._values: defaultdict[tuple[Function | None, str], list[_Place]] = defaultdict(list)
+        self._values: defaultdict[_Variable, list[_Place]] = defaultdict(list)
         self._functions: dict[Function, Module] = {}
         self._reach(hook, modules)
         by_name: defaultdict[str | None, list[Function]] = defaultdict(list)
@@ -39,13 +40,21 @@ class HeaderSearch:
                         self._note_arguments(node, function, called)
 
     def headers(self) -> tuple[str, ...]:
+        def is_headers(place: _Place) -> bool:
+            node, function = place
+            if not (isinstance(node, ast.Attribute) and node.attr == "headers"):
+                return False
+            return is_request((node.value, function))
+
+        is_request = self._tracing(lambda place: mentioned_name(place[0]) == "request")
+        is_request_headers = self._tracing(is_headers)
         found: set[str] = set()
         for function, module in self._functions.items():
             uses = sorted(
                 # Within one statement, the value is read before it is assigned.
                 (_line_of(node, module), writes, name)
                 for node in ast.walk(function)
-                if self._is_request_headers((node, function))
+                if is_request_headers((node, function))
                 for key, writes in _uses(module.parents[node], module)
                 for name in self._names((key, function))
             )
@@ -94,19 +103,27 @@ class HeaderSearch:
                 members = node.keys if isinstance(node, ast.Dict) else node.elts
                 more: list[_Place] = [(_key_of(member), function) for member in members if member]
             else:
-                name = mentioned_name(node) or ""
-                local = isinstance(node, ast.Name) and self._values.get((function, name))
-                more = local or self._values.get((None, name), [])
+                more = self._values.get(self._variable((node, function)), [])
             places += (place for place in more if place not in seen)
             seen.update(more)
 
-    def _is_request_headers(self, place: _Place) -> bool:
-        return isinstance(place[0], ast.Name | ast.Attribute) and any(
-            mentioned_name(owner) == "request"
-            for node, function in self._origins(place)
-            if isinstance(node, ast.Attribute) and node.attr == "headers"
-            for owner, _ in self._origins((node.value, function))
-        )
+    def _variable(self, place: _Place) -> _Variable:
+        node, function = place
+        name = mentioned_name(node) or ""
+        is_local = isinstance(node, ast.Name) and (function, name) in self._values
+        return function if is_local else None, name
+
+    def _tracing(self, is_source: Callable[[_Place], bool]) -> Callable[[_Place], bool]:
+        """A test for a source, or a variable that one may have been passed on to."""
+        passed_to: defaultdict[_Variable, list[_Variable]] = defaultdict(list)
+        for variable, values in self._values.items():
+            for value in values:
+                passed_to[self._variable(value)].append(variable)
+        holders = [name for name, values in self._values.items() if any(map(is_source, values))]
+        for holder in holders:
+            holders += passed_to.pop(holder, ())
+        found = set(holders)
+        return lambda place: is_source(place) or self._variable(place) in found
 
     def _names(self, key: _Place) -> Iterator[str]:
         for node, _ in self._origins(key):
