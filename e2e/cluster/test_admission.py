@@ -47,7 +47,7 @@ def test_mistakes_are_refused_while_it_is_up_and_closed_when_it_is_down(
     assert all(part in refusal for part in ("spec.access[0]", "reqire", "require"))
     assert "spec.access[0].require" in dry_run(policy(access=[{"require": "(("}])).stderr
 
-    snippet = {"nginx.ingress.kubernetes.io/configuration-snippet": "deny all;"}
+    snippet = {"nginx.ingress.kubernetes.io/configuration-snippet": "access_by_lua_block {}"}
     unsupported = ingress("snippet", "snippet.example.com", annotations=snippet)
     assert "denied the request" in dry_run(unsupported).stderr
     unsupported["spec"]["ingressClassName"] = "other"

@@ -62,10 +62,10 @@ class Controller:
         self._renderer: Renderer | None = None
         self._neighbours = Neighbours(options)
         self.problems: dict[ObjectKey, tuple[Problem, ...]] = {}
-        self._broken: set[ObjectKey] = set()
-        self._last_good: set[ObjectKey] = set()
-        metrics.BROKEN.set_function(lambda: len(self._broken))
-        metrics.LAST_GOOD.set_function(lambda: len(self._last_good))
+        metrics.BROKEN.set_function(lambda: self._count(lambda p: p.severity == "error"))
+        metrics.LAST_GOOD.set_function(
+            lambda: self._count(lambda p: p.reason == "LastGoodRevision")
+        )
 
     @property
     def ready(self) -> bool:
@@ -108,8 +108,6 @@ class Controller:
         logger.info("Rendered %d objects in %.1f s", len(changes), time.monotonic() - started)
         self._renderer = renderer
         self.problems.clear()
-        self._broken.clear()
-        self._last_good.clear()
         addresses = Addresses(self._options)
         statuses = StatusWriter(
             self._api, self._mirror, self._feed, self._lease, self._neighbours, self._options.shadow
@@ -125,7 +123,7 @@ class Controller:
                     key: None if self._neighbours.own(key) else verdict
                     for key, verdict in rendered.statuses.items()
                 }
-                self._count(verdicts)
+                self._note_problems(verdicts)
                 if term:
                     await self._lease.wait_until_held()
                     addresses.update(changes)
@@ -163,18 +161,14 @@ class Controller:
             rendered = rendered.then(latest)
         return rendered
 
-    def _count(self, verdicts: Mapping[ObjectKey, Status | None]) -> None:
+    def _note_problems(self, verdicts: Mapping[ObjectKey, Status | None]) -> None:
         for key, verdict in verdicts.items():
             self.problems.pop(key, None)
             if verdict and verdict.problems:
                 self.problems[key] = verdict.problems
-            self._broken.discard(key)
-            self._last_good.discard(key)
-            for problem in verdict.problems if verdict else ():
-                if problem.severity == "error":
-                    self._broken.add(key)
-                if problem.reason == "LastGoodRevision":
-                    self._last_good.add(key)
+
+    def _count(self, matches: Callable[[Problem], bool]) -> int:
+        return sum(any(map(matches, problems)) for problems in self.problems.values())
 
     async def _note_script_failures(self, failures: dict[str, ScriptFailure]) -> None:
         assert self._renderer

@@ -20,7 +20,8 @@ def shallow(json: bytes) -> bytes:
     steps = _STRING.sub(b"", json).translate(_UP_OR_DOWN, _NOT_BRACKETS)
     if max(accumulate(memoryview(steps).cast("b")), default=0) <= MAX_DEPTH:
         return json
-    kept, start, depth = [], 0, 0
+    kept: list[bytes] = []
+    start = depth = 0
     for token in _TOKEN.finditer(json):
         if token[0] in (b"[", b"{"):
             depth += 1

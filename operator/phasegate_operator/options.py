@@ -22,7 +22,7 @@ class Options(Struct, frozen=True, kw_only=True):
     """Empty for the whole cluster."""
     default_certificate: str | None
     publish_addresses: tuple[str, ...]
-    shadow: bool
+    shadow: bool = False
     """Another controller is in charge of the same Ingresses: leave no mark on them."""
     nginx: NginxSettings = NginxSettings()
     feed: Address
