@@ -25,6 +25,7 @@ TEST_PACKAGES = {
     "kubernetes-helm=4.2.0": ("helm",),
     "curl=8.23.0": ("curl",),
     "openssl=3.6.5": ("openssl",),
+    "oauth2-proxy=7.15.1": ("oauth2-proxy",),
 }
 # Needed only by the benchmarks and the tests with real pods.
 OTHER_PACKAGES = {

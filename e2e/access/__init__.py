@@ -1,0 +1,1 @@
+"""The access steps, in a real proxy."""
