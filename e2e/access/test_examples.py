@@ -23,7 +23,8 @@ PASSWORD_HASH = bcrypt.hashpw(b"open sesame", bcrypt.gensalt(4))
 
 
 def edit(file, old, new):
-    assert old in (text := file.read_text())
+    text = file.read_text()
+    assert old in text
     file.write_text(text.replace(old, new))
 
 

@@ -62,6 +62,7 @@ def test_alternatives_that_wait(guard, own):
     assert proxy.ask().status == 302
     says[0] = 500
     assert [proxy.ask("/", *key).status for key in ([], ["X-API-Key: beep"])] == [503, 200]
+    assert [bool(request.failure) for request in proxy.logged[-2:]] == [True, False]
     says[0] = 200
     response = proxy.ask()
     assert (response.sent.header("x-user"), response.header("set-cookie")) == ("ann", "a")

@@ -158,6 +158,17 @@ def test_the_cache_keeps_an_approval_for_one_caller_method_and_target(guard, ser
     assert proxy.ask("/", "Cookie: session=1").status == 200
 
 
+def test_a_cache_key_sees_a_credential_that_is_kept_from_the_backend(guard, service):
+    cache = {"key": "client.ip + request.headers[?'authorization'].orValue('')"}
+    proxy = guard(guarded(service.step(cache=cache, copyHeaders=["Authorization"])))
+    assert proxy.ask("/", "Authorization: Bearer good").status == 200
+    service.says = (401,)
+    assert [proxy.ask("/", f"Authorization: Bearer {t}").status for t in ("good", "bad")] == [
+        200,
+        401,
+    ]
+
+
 def test_the_cache_for_a_whole_location_with_a_time_for_each_status(guard, service):
     lifetimes = [{"statuses": [200], "ttl": "10m"}, {"statuses": [401], "ttl": "5s"}]
     proxy = guard(
@@ -216,7 +227,7 @@ def test_a_call_that_comes_back_to_its_own_step_ends_there(guard, service):
     proxy = guard(guarded(service.step()))
     proxy.ask()
     returning = [
-        f"{name}: {value}" for name, value in service.requests[0].headers if name != "Host"
+        f"{name.lower()}: {value}" for name, value in service.requests[0].headers if name != "Host"
     ]
     assert proxy.ask("/auth", *returning).status == 503
     assert "came back" in proxy.logged[-1].failure

@@ -5,7 +5,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 import pytest
 from guarded_proxy import config_map, guarded, problems
 
-from phasegate_core.networks import IPV4, edges, read_network
+from phasegate_core.networks import pack, read_network, unpack
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,7 @@ from phasegate_core.networks import IPV4, edges, read_network
             ["9.255.255.255", "11.0.0.0", "10.1.0.0", "::a00:1", "2001:db9::", "192.0.2.8"],
         ),
         ({"deny": ["192.0.2.0/24"]}, ["192.0.3.0", "::1"], ["192.0.2.255"]),
-        ({"allow": ["::/0"]}, ["::1", "2001:db8::1"], ["192.0.2.1"]),
+        ({"allow": ["::/0"]}, ["::1", "ffff:" * 7 + "ffff"], ["192.0.2.1"]),
         ({"allow": ["0.0.0.0/0"]}, ["0.0.0.0", "255.255.255.255"], ["2001:db8::1"]),
         ({"deny": ["::ffff:192.0.2.0/120"]}, ["192.0.3.1"], ["192.0.2.1"]),
     ],
@@ -48,7 +48,7 @@ def test_a_config_map_is_followed_and_an_empty_one_admits_nobody(guard):
     assert proxy.ask().status == 403
     proxy.apply(broken := office("198.51.100.7\n10.0.0.0/33"))
     assert proxy.ask().status == 503
-    assert "ConfigMap office: networks, line 2: '10.0.0.0/33' is not" in problems(broken)[0]
+    assert "ConfigMap demo/office: networks, line 2: '10.0.0.0/33' is not" in problems(broken)[0]
 
 
 def test_100_000_networks_in_several_config_maps(guard):
@@ -61,17 +61,22 @@ def test_100_000_networks_in_several_config_maps(guard):
         assert [proxy.ask(address=str(a)).status for a in (inside, inside + 1)] == [403, 200]
 
 
-@pytest.mark.parametrize(("kind", "bits", "base"), [(IPv4Address, 32, IPV4), (IPv6Address, 128, 0)])
+@pytest.mark.parametrize(
+    ("kind", "bits", "base"), [(IPv4Address, 32, 0xFFFF << 32), (IPv6Address, 128, 0)]
+)
 def test_overlapping_networks_agree_with_the_standard_library(kind, bits, base):
     dice, start = random.Random(6), 2 ** (bits - 1)
     for _ in range(50):
         texts = [
             f"{kind(start + dice.randrange(256))}/{bits - dice.randrange(6)}" for _ in range(12)
         ]
-        found, networks = edges(map(read_network, texts)), [ip_network(t, False) for t in texts]
+        found, networks = (
+            unpack(pack(map(read_network, texts))),
+            [ip_network(t, False) for t in texts],
+        )
         for number in range(start - 1, start + 257):
             expected = any(kind(number) in network for network in networks)
-            assert bisect_right(found, base + number) % 2 == expected
+            assert bisect_right(found, (base + number).to_bytes(16)) % 2 == expected
 
 
 @pytest.mark.parametrize(

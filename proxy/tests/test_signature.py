@@ -106,6 +106,20 @@ def test_a_large_body_is_refused_at_once_unless_bodies_are_not_signed(guard):
     assert proxy.ask("/", *headers, method="POST", body=b"12345").sent.body == b"12345"
 
 
+def test_large_bodies_that_wait_are_bounded_and_hold_up_no_small_one(guard):
+    proxy = guard(with_signature(maxBodySize="16Mi"))
+    headers = signed(proxy.now, "/", "POST", b"small")
+
+    def upload():
+        return proxy.send("/", *headers, f"Content-Length: {16 * 2**20}", method="POST")
+
+    waiting = [upload() for _ in range(4)]
+    assert upload().message().status == 503
+    assert proxy.ask("/", *headers, method="POST", body=b"small").status == 200
+    waiting[0].leave()
+    assert not upload().received
+
+
 def test_a_short_key_is_an_error():
     objects = guarded({"signature": STEP}, objects=[secret("keys", {"shared": b"short"})])
     assert "shared needs at least 16 characters" in problems(objects)[0]

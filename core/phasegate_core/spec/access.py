@@ -1,6 +1,6 @@
 """Settings of the guards that judge a request by a list or by a Secret."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Annotated, ClassVar, Literal
 
@@ -8,7 +8,7 @@ from msgspec import Meta, field
 
 from phasegate_core.credentials import read_api_keys, read_signing_keys, read_users
 from phasegate_core.lists import read_words
-from phasegate_core.networks import read_network, read_networks
+from phasegate_core.networks import pack_lists, read_network
 from phasegate_core.spec.fields import (
     Duration,
     Expression,
@@ -21,11 +21,27 @@ from phasegate_core.spec.fields import (
     doc,
     size_in_bytes,
 )
-from phasegate_core.spec.refs import ConfigMapRefs, SecretRef, each
+from phasegate_core.spec.refs import ConfigMapRef, ConfigMapRefs, SecretRef, each
 
 MAX_SIGNED_BODY = 16 * 2**20
 
-Network = Annotated[str, checked(lambda text, _: read_network(text.strip()))]
+Network = Annotated[str, checked(lambda text, _: read_network(text))]
+
+
+class NetworksRef(ConfigMapRef, frozen=True, kw_only=True):
+    """A ConfigMap in the policy's namespace, with addresses and networks. `#` starts a comment."""
+
+    @property
+    def id(self) -> str:
+        return f"networks:{self.name}:{self.key or '*'}"
+
+    def pick(self, data: Mapping[str, bytes]) -> Secrets:
+        """Read here, once, since a worker would serve nothing while it read a long list."""
+        keys = [self.key] if self.key else sorted(data)
+        return {self.id: pack_lists(tuple((key, data[key]) for key in keys))}
+
+
+NetworksRefs = NetworksRef | list[NetworksRef]
 
 
 class Ip(Spec, frozen=True, kw_only=True):
@@ -35,19 +51,14 @@ class Ip(Spec, frozen=True, kw_only=True):
 
     allow: Annotated[list[Network] | None, doc("The only addresses and networks admitted.")] = None
     deny: Annotated[list[Network], doc("Addresses and networks refused, even if allowed.")] = []
-    allow_from: Annotated[ConfigMapRefs, doc("ConfigMaps that add to `allow`.")] = []
-    deny_from: Annotated[ConfigMapRefs, doc("ConfigMaps that add to `deny`.")] = []
+    allow_from: Annotated[NetworksRefs, doc("ConfigMaps that add to `allow`.")] = []
+    deny_from: Annotated[NetworksRefs, doc("ConfigMaps that add to `deny`.")] = []
 
     def problems(self) -> Iterator[tuple[str, str]]:
         if self.allow == [] and not self.allow_from:
             yield "allow", "is empty, which would admit nobody; list networks or leave it out"
         elif not (self.allow or self.deny or self.allow_from or self.deny_from):
             yield "", "needs one of `allow`, `deny`, `allowFrom` and `denyFrom`"
-
-    def secret_problems(self, secrets: Secrets) -> Iterator[tuple[str, str]]:
-        for name, refs in (("allowFrom", self.allow_from), ("denyFrom", self.deny_from)):
-            for ref in each(refs):
-                yield from ref.unreadable(name, secrets, read_networks)
 
 
 class Denylist(Spec, frozen=True, kw_only=True):

@@ -128,7 +128,10 @@ class DataRef(Spec, frozen=True, kw_only=True):
     name: Name
 
     def pick(self, data: Mapping[str, bytes]) -> Secrets:
-        """The entries of `Policy.secrets` that come from `data`. `KeyError` names a missing one."""
+        """The entries of `Policy.secrets` that come from `data`.
+
+        `KeyError` names a missing key, and `ValueError` says why the data is unusable.
+        """
         raise NotImplementedError
 
 

@@ -1,9 +1,11 @@
 """References to a whole Secret or ConfigMap, or to one key of it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, TypeVar
 
 from phasegate_core.spec.fields import DataRef, Name, Secrets, doc
+
+R = TypeVar("R", bound=DataRef)
 
 
 class EntriesRef(DataRef, frozen=True, kw_only=True):
@@ -49,5 +51,5 @@ ConfigMapRefs = ConfigMapRef | list[ConfigMapRef]
 """Several, since a ConfigMap holds only 1 MiB."""
 
 
-def each(refs: ConfigMapRefs) -> list[ConfigMapRef]:
+def each(refs: R | list[R]) -> list[R]:
     return refs if isinstance(refs, list) else [refs]

@@ -128,6 +128,8 @@ class Revision:
                 held = ", ".join(sorted(data[source])[:10]) or "none"
                 message = f"{source} has no key {error}; its keys: {held}"
                 problems.append(Problem("error", "InvalidRef", field, message))
+            except ValueError as error:
+                problems.append(Problem("error", "InvalidRef", field, f"{source}: {error}"))
         if self._refs and not problems:
             mistakes = self._reading.secret_mistakes(secrets)
             problems += [Problem("error", "InvalidRef", *mistake) for mistake in mistakes]

@@ -30,7 +30,14 @@ _ABOUT_REQUEST = (
     b"X-Original-Method",
     b"X-Forwarded-Method",
 )
-_NOT_FOR_SERVICE = (b"Host", b"Content-Length", b"Content-Encoding", b"Trailer", b"Accept-Encoding")
+_NOT_FOR_SERVICE = (
+    b"Host",
+    b"TE",
+    b"Content-Length",
+    b"Content-Encoding",
+    b"Trailer",
+    b"Accept-Encoding",
+)
 _CREDENTIALS = [(name, fields.finder(name)) for name in (b"Authorization", b"Cookie")]
 _hosts = fields.finder(b"host")
 _NEEDLESS_ESCAPE = re.compile(rb"(?i)%(2[de]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5f|7e)")
@@ -45,7 +52,7 @@ class UnfitRequestError(Exception):
 class Question(Struct, frozen=True):
     url: bytes
     request: Request
-    """With the `target` that the service is to judge."""
+    """As the service is to see it."""
 
 
 def url_of(request: Request) -> bytes:
@@ -62,7 +69,7 @@ class AuthService:
         self._own_headers = compile_headers(settings.headers)
         self._own_names = fields.remover(map(str.encode, settings.headers))
         self._for_service = fields.remover([*_ABOUT_REQUEST, *_NOT_FOR_SERVICE])
-        self._mark = fields.line(_MARK, sha256(context.id.encode()).hexdigest()[:16].encode())
+        self._mark = sha256(context.id.encode()).hexdigest()[:16].encode()
         self._timeout = seconds(settings.timeout)
         ref = settings.ca_secret_ref
         self._authorities = context.secrets[ref.id] if ref else None
@@ -73,6 +80,7 @@ class AuthService:
             raise OutboundError("its own call came back to it; put the service outside this policy")
         if self._is_on_own_host and not (request.route and request.route.name == request.host):
             raise OutboundError("request.host in `url` needs a rule for exactly this host")
+        request = _with_credentials(request)
         path, query = request.original_path, sent_query(request)
         if path.hides_dots:
             raise UnfitRequestError("backends differ on what this path means")
@@ -84,10 +92,7 @@ class AuthService:
         readings = {_SLASHES.sub(b"/", plain): path.text}
         for text in (path.text, *path.other_readings) if path.other_readings else ():
             readings.setdefault(quote(text, "/!$&'()*+,;=:@~").encode(), text)
-        return [
-            self._question(replace(request, target=raw + query, original_path=Path(raw, text)))
-            for raw, text in readings.items()
-        ]
+        return [self._question(_read_as(request, Path(*pair), query)) for pair in readings.items()]
 
     def _question(self, request: Request) -> Question:
         try:
@@ -112,10 +117,7 @@ class AuthService:
         )
 
     def _headers(self, request: Request) -> bytes:
-        block = self._for_service(request.headers) + self._mark
-        for name, find in _CREDENTIALS:
-            if not find(block):  # removed for the backend's sake, not the service's
-                block += b"".join(fields.line(name, v) for v in find(request.received_headers))
+        block = self._for_service(request.headers) + fields.line(_MARK, self._mark)
         target, method = request.target, request.method
         values = (url_of(request), target, target, target, method, method)
         block += b"".join(map(fields.line, _ABOUT_REQUEST, values))
@@ -125,6 +127,21 @@ class AuthService:
             fields.line(*field) for field in fields.split(self._own_headers(request)) if field[1]
         )
         return self._own_names(block) + b"".join(own)
+
+
+def _with_credentials(request: Request) -> Request:
+    """These are removed for the backend's sake. The service needs them, and so does a cache key."""
+    sent = request.received_headers
+    if request.headers.startswith(sent):
+        return request
+    lost = [(name, find) for name, find in _CREDENTIALS if not find(request.headers)]
+    lines = (fields.line(name, value) for name, find in lost for value in find(sent))
+    return replace(request, headers=request.headers + b"".join(lines))
+
+
+def _read_as(request: Request, reading: Path, query: bytes) -> Request:
+    path = reading if request.path is request.original_path else request.path
+    return replace(request, path=path, original_path=reading, target=reading.raw + query)
 
 
 def _as_text(block: bytes) -> list[tuple[str, str]]:

@@ -34,6 +34,7 @@ def build(settings: list[Alternative], context: StepContext) -> Action:
         for action in untried:
             outcome = action(request)
             if outcome is None:
+                request.failure = None  # an earlier alternative's
                 return None
             if not isinstance(outcome, Reply):
                 return resume(request, outcome, untried, refusals)
@@ -47,6 +48,7 @@ def build(settings: list[Alternative], context: StepContext) -> Action:
         refusals: list[Reply],
     ) -> Reply | None:
         if (reply := await waiting) is None:
+            request.failure = None
             return None
         outcome = try_each(request, untried, [*refusals, reply])
         return outcome if outcome is None or isinstance(outcome, Reply) else await outcome

@@ -9,10 +9,12 @@ from phasegate_core.credentials import Claims, read_signing_keys
 from phasegate_core.spec.access import CredentialSource, Signature
 from phasegate_core.spec.fields import seconds, size_in_bytes
 from phasegate_proxy.access.sources import compile_sent_finder
-from phasegate_proxy.body import BodyError, RequestBody
+from phasegate_proxy.body import KEPT_BYTES, BodyError, RequestBody
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, Outcome, StepContext
 
+MAX_WAITING_BYTES = 64 * 2**20
+"""Of large bodies that a step is reading. Their senders are strangers until the last byte."""
 _HASHED_PER_TURN = 256 * 2**10
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
@@ -21,6 +23,7 @@ def _unauthorized(cause: str) -> Reply:
     return refusal(401, cause, b"\r\nWWW-Authenticate: HMAC")
 
 
+_BUSY = refusal(503, "too many large bodies are waiting to be checked", b"\r\nRetry-After: 1")
 _WRONG = _unauthorized("the signature is not valid")
 
 
@@ -44,6 +47,7 @@ def build(settings: Signature, context: StepContext) -> Action:
     max_age, max_body_size = seconds(settings.max_age), size_in_bytes(settings.max_body_size)
     label, hex_digits = f"{settings.algorithm}=".encode(), 2 * new(settings.algorithm).digest_size
     now = context.services.wall_clock
+    room = MAX_WAITING_BYTES
 
     def authenticate(request: Request) -> Outcome:
         text, timestamp = find_signature(request).removeprefix(label), find_timestamp(request)
@@ -68,10 +72,18 @@ def build(settings: Signature, context: StepContext) -> Action:
     async def with_body(
         request: Request, body: RequestBody, digest: hmac.HMAC, signature: bytes, claims: Claims
     ) -> Reply | None:
+        nonlocal room
+        size = body.size if body.trailers is not None else body.length or max_body_size
+        needed = size if KEPT_BYTES < size <= max_body_size else 0
+        if needed > room:
+            return _BUSY
+        room -= needed
         try:
             data = memoryview(await body.read(max_body_size))
         except BodyError as error:
             return refusal(error.status, str(error))
+        finally:
+            room += needed
         for start in range(0, len(data), _HASHED_PER_TURN):
             if start:
                 await asyncio.sleep(0)
