@@ -150,14 +150,21 @@ def compile_expression(
     return _program_runner(program, source)
 
 
+def _message(error: Exception) -> str:
+    """CEL's messages can quote half of a character, which its binding then fails to decode."""
+    if isinstance(error, UnicodeDecodeError):
+        return error.object.decode(errors="replace")
+    return str(error)
+
+
 def _check(source: str, sees_response: bool, boolean: bool) -> cel.Expression:
     if len(source) > MAX_LENGTH:
         raise ExpressionError(f"an expression may have at most {MAX_LENGTH} characters")
     try:
         program = _environment(sees_response).compile(source)
-    except RuntimeError as error:
-        found = _CEL_ERROR.search(str(error))
-        reason = f"{found[2]} at column {found[1]}" if found else str(error)
+    except (RuntimeError, UnicodeDecodeError) as error:
+        found = _CEL_ERROR.search(_message(error))
+        reason = f"{found[2]} at column {found[1]}" if found else _message(error)
         if "reference to 'response" in reason and not sees_response:
             reason += "; `response` exists only in the response and log phases"
         raise ExpressionError(reason) from None
@@ -206,8 +213,8 @@ def _program_runner(program: cel.Expression, source: str) -> Evaluator:
         try:
             result = program.eval(data={name: read(scope) for name, read in readers})
             value = result.plain_value()
-        except RuntimeError as error:
-            raise EvaluationError(str(error)) from None
+        except (RuntimeError, UnicodeDecodeError) as error:
+            raise EvaluationError(_message(error)) from None
         finally:
             _evaluating.pop()
             if _gave_up:
