@@ -176,6 +176,17 @@ def test_a_challenge_is_answered_on_a_protected_host(site):
     assert [site.who(path), site.who(path + "x"), site.get_tls().status] == ["solver", 308, 401]
 
 
+def test_a_challenge_in_the_protected_ingress_is_open_only_to_a_service_of_its_own(site):
+    start = "/.well-known/acme-challenge/"
+    paths = {"/": "web", f"{start}own": "solver", f"{start}shared": "web"}
+    solver, users = (
+        site.service("solver", site.backend("solver")),
+        site.secret("users", {"auth": b"ann:" + HASH}),
+    )
+    site.serve(BASIC, solver, users, paths=paths, path_type="ImplementationSpecific")
+    assert [site.who(path) for path in paths] == [401, "solver", 401]
+
+
 @pytest.fixture
 def judge(site):
     """An auth service that answers with the status in the request's X-Verdict."""

@@ -1,7 +1,9 @@
 """Bodies, timeouts, retries, balancing, affinity and mirroring."""
 
+import random
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from types import SimpleNamespace
@@ -244,6 +246,25 @@ def test_bandwidth(site):
     assert time.monotonic() - started > 0.5
     site.serve({"limit-rate": "1", "limit-rate-after": "40"})
     assert site.get().body == body  # at that rate, the client would have given up
+
+
+def test_a_paced_stream_arrives_whole_and_ends_when_its_client_leaves(site, backend):
+    site.serve({"limit-rate": "4096"}, endpoints=[backend])
+    body = random.Random(0).randbytes(1 << 20)
+    with site.connect() as wire, ThreadPoolExecutor(1) as thread:
+        wire.send(head("GET / HTTP/1.1", f"Host: {site.host}") * 2)
+        upstream = backend.accept()
+        opening = head("HTTP/1.1 200 OK", "Transfer-Encoding: chunked")
+        upstream.read_head()
+        thread.submit(upstream.send, opening, chunk(body), b"0\r\nX-Sum: 1\r\n\r\n")
+        response = wire.read_message()
+        assert (response.body, response.trailers) == (body, [("X-Sum", "1")])
+        upstream.read_head()
+        upstream.send(opening, chunk(b"more"))
+        wire.read_head()
+    with pytest.raises(OSError, match=r"reset|pipe"):
+        while True:
+            upstream.send(chunk(body))
 
 
 @shows("mirror-target", "mirror-host", "mirror-request-body")

@@ -15,9 +15,9 @@ from phasegate_proxy.forwarded import Network, Peer, read_host
 from phasegate_proxy.memo import Memo
 from phasegate_proxy.overload import Overload
 from phasegate_proxy.pipeline import Pipeline
-from phasegate_proxy.redirections import redirect
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.router import Route
+from phasegate_proxy.steps.redirect import redirect_by
 from phasegate_proxy.upstream import stand_ins
 from phasegate_proxy.upstream.interfaces import Sink
 from phasegate_proxy.upstream.mirror import Mirrors
@@ -180,7 +180,7 @@ def _to_origin_form(head: RequestHead) -> None:
 def _check_conditions(route: Route, request: Request, peer: Peer, host: bytes) -> Reply | None:
     if route.location.https_redirect and request.scheme != "https":
         if route.location.https_redirection:
-            return redirect(route.location.https_redirection, request)
+            return redirect_by(route.location.https_redirection, request)
         name = host.partition(b"]")[0] + b"]" if b"]" in host else host.partition(b":")[0]
         location = b"https://%b%b%b" % (name, request.path.raw, request.query)
         return Reply(308, fields.line(b"Location", location))
@@ -201,4 +201,4 @@ def _check_conditions(route: Route, request: Request, peer: Peer, host: bytes) -
                 "a client certificate is required",
                 fields.line(b"Location", elsewhere.encode()) if elsewhere else b"",
             )
-    return redirect(route.location.redirect, request) if route.location.redirect else None
+    return redirect_by(route.location.redirect, request) if route.location.redirect else None

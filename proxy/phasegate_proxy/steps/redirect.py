@@ -1,6 +1,11 @@
 """Answers with a redirect."""
 
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, cast
+
 from phasegate_core.expressions import EvaluationError
+from phasegate_core.snapshot import Redirection
 from phasegate_core.spec.steps import Redirect
 from phasegate_proxy import fields
 from phasegate_proxy.access.urls import compile_url, with_query
@@ -11,6 +16,16 @@ _NO_LOCATION = refusal(400, "the request lacks a value that its redirect needs")
 
 
 def build(settings: Redirect, context: StepContext) -> Action:
+    return _compiled(settings)
+
+
+def redirect_by(redirection: Redirection, request: Request) -> Reply:
+    """For the redirects that a location gives before any step runs."""
+    return _compiled(Redirect(to=redirection.to, status=cast(Any, redirection.status)))(request)
+
+
+@lru_cache(maxsize=1024)
+def _compiled(settings: Redirect) -> Callable[[Request], Reply]:
     render = compile_url(settings.to)
 
     def redirect(request: Request) -> Reply:

@@ -3,9 +3,9 @@
 import asyncio
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import cast
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from phasegate_proxy.upstream.interfaces import Sink
 from phasegate_proxy.upstream.relay import Relay
@@ -16,7 +16,8 @@ _TICK = 0.05
 class PacedRelay(Relay):
     """Its backend waits while the client is slow, or while there is a backlog."""
 
-    pacer: Any = None
+    pacer: "_Pacer" = cast("_Pacer", None)
+    """Made by `start`."""
 
     def start(self) -> None:
         assert self.plan.bandwidth
@@ -44,7 +45,7 @@ class _Pacer(Struct, eq=False):
     rate: int
     credit: float
     credited_at: float = 0.0
-    backlog: bytes = b""
+    backlog: bytearray = field(default_factory=bytearray)
     ending: "partial[None] | None" = None
     timer: asyncio.TimerHandle | None = None
     is_client_slow: bool = False
@@ -98,7 +99,8 @@ class _Pacer(Struct, eq=False):
         # A pause saves up a second's worth at most.
         earned = self.credit + (now - self.credited_at) * self.rate
         self.credit, self.credited_at = max(self.credit, min(earned, self.rate)), now
-        piece, self.backlog = self.backlog[: int(self.credit)], self.backlog[int(self.credit) :]
+        piece = bytes(self.backlog[: int(self.credit)])
+        del self.backlog[: len(piece)]
         self.credit -= len(piece)
         if piece:
             self.sink.on_response_data(piece)

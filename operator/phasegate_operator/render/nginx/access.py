@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from phasegate_core.spec.cors import check_origin
+from phasegate_core.spec.urls import OWN_HOST
 from phasegate_operator.render.nginx.draft import Draft
 from phasegate_operator.render.nginx.keys import setting
 
@@ -152,4 +153,7 @@ def _service_url(draft: Draft) -> str:
     url = draft["auth-url"]
     if (fixed := _AUTHORITY.sub("${host}", _SCHEME.sub("https", url))) != url:
         draft.differs("auth-url", f"the service is called at {fixed}")
-    return draft.template("auth-url", fixed)
+    template = draft.template("auth-url", fixed)
+    if OWN_HOST.match(template) and any(name.startswith("*") for name in draft.routes.hosts):
+        draft.warn("auth-url", "with $host, rules that have a wildcard or no host answer 500")
+    return template

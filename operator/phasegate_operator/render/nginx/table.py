@@ -20,6 +20,7 @@ _Global = partial(Row, needs="`global-rate-limit`", guard=True)
 _OWN_NAMESPACE = "It must be in the Ingress's namespace."
 _RETRY_WORDS = ("error", "timeout", "invalid_header", "non_idempotent", "off")
 _RETRY_STATUSES = (f"http_{status}" for status in (403, 404, 429, 500, 502, 503, 504))
+_VERIFIED = "An HTTPS service must have a certificate of a public authority."
 _NO_WAF = "There is no web application firewall."
 
 # fmt: off
@@ -205,7 +206,8 @@ SECTIONS: dict[str, list[Row]] = {
     "External authentication": [
         _Guard("auth-url", v.url,
                "Asks this service first: 2xx admits, 401 and 403 refuse, anything else gives 500. "
-               "Its host may be `$host` but no other variable, and an HTTPS one is verified.",
+               "Its host may be `$host`, but no other variable.",
+               differs=_VERIFIED, differs_if="^https",
                key="global-auth-url"),
         _Auth("auth-signin", v.location, "Turns 401 into a redirect to this URL.",
               key="global-auth-signin"),
@@ -289,7 +291,7 @@ SECTIONS: dict[str, list[Row]] = {
     ],
     "Mirroring, logs and tracing": [
         Row("mirror-target", v.url, "Sends a copy of each request to this URL.",
-            differs="A slow mirror loses copies instead of slowing requests."),
+            differs=f"A slow mirror loses copies instead of slowing requests. {_VERIFIED}"),
         Row("mirror-host", v.line, "The copy's `Host`.", needs="`mirror-target`"),
         Row("mirror-request-body", v.boolean, "Whether the copy has the body.", "on",
             needs="`mirror-target`"),
