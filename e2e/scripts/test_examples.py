@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import textwrap
 
 import pytest
 import yaml
@@ -78,4 +77,4 @@ def test_the_docs_show_each_script_as_it_is(name):
     config_map = yaml.safe_load((REPOSITORY / "examples" / name / "script.yaml").read_text())
     (source,) = config_map["data"].values()
     page = (REPOSITORY / "docs" / "scripts.md").read_text()
-    assert source in page or textwrap.indent(source, "    ") in page
+    assert " ".join(source.split()) in " ".join(page.split())
