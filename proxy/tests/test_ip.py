@@ -4,7 +4,9 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 
 import pytest
 from guarded_proxy import config_map, guarded, problems
+from memory_proxy import app
 
+from e2e.harness.manifests import platform_policy
 from phasegate_core.networks import pack, read_network, unpack
 
 
@@ -49,6 +51,23 @@ def test_a_config_map_is_followed_and_an_empty_one_admits_nobody(guard):
     proxy.apply(broken := office("198.51.100.7\n10.0.0.0/33"))
     assert proxy.ask().status == 503
     assert "ConfigMap demo/office: networks, line 2: '10.0.0.0/33' is not" in problems(broken)[0]
+
+
+def test_a_typo_in_the_platform_s_list_does_not_close_the_cluster(guard):
+    def platform(text, **spec):
+        access = [{"ip": {"denyFrom": {"name": "blocked"}}}]
+        return app(
+            platform_policy(access=access, **spec), config_map("blocked", "phasegate", a=text)
+        )
+
+    proxy = guard(platform("192.0.2.1"))
+    for objects, statuses in (
+        (platform("192.0.2.2.\n192.0.2.1"), [403, 200]),
+        (platform("192.0.2.2.", priority=1), [403, 200]),
+        (platform("192.0.2.2"), [200, 403]),
+    ):
+        proxy.apply(objects)
+        assert [proxy.ask(address=f"192.0.2.{n}").status for n in (1, 2)] == statuses
 
 
 def test_100_000_networks_in_several_config_maps(guard):

@@ -47,13 +47,15 @@ class Catalogue:
         kept = key.namespace == self._namespace and key.kind != DERIVED
         if key in self._revisions:
             revision, _ = self._revisions[key]
-            resolved, wanted = revision.resolve(self._data, self._shelf), revision.wanted()
+            entry = self.in_force[key].entry if key in self.in_force else None
+            values = entry.secrets if entry else {}
+            resolved, wanted = revision.resolve(self._data, self._shelf, values), revision.wanted()
             if resolved.entry:
                 good = revision.as_data() if revision.platform else None
             elif kept and (good := self.last_good.get(key.name)):
                 earlier = Revision(key, good, [], self._namespace)
                 wanted += earlier.wanted()
-                standby = earlier.resolve(self._data, self._shelf)
+                standby = earlier.resolve(self._data, self._shelf, values)
                 notice = (_LAST_GOOD,) if standby.entry else ()
                 resolved = replace(standby, problems=resolved.problems + notice)
         if kept and self.last_good.get(key.name) != good:

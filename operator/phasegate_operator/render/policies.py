@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from phasegate_core import snapshot
-from phasegate_core.spec.fields import PHASES, DataRef, ServiceRef
+from phasegate_core.spec.access import NetworksRef
+from phasegate_core.spec.fields import PHASES, DataRef, Secrets, ServiceRef
 from phasegate_core.spec.policy import AccessStep, PolicySpec, ResponseStep, SharedHost
 from phasegate_core.spec.script import Script
 from phasegate_core.spec.shapes import fields_of
@@ -20,6 +21,7 @@ from phasegate_operator.render.scripts import Shelf
 from phasegate_operator.render.step_ids import identified_steps
 from phasegate_operator.render.targets import Target, read_targets
 
+_LAST_LIST = "the last good list stays in force, but only until the operator restarts"
 _HARMLESS_FIELDS = frozenset(("targetRefs", "priority", "when", "response", "log", "sharedHosts"))
 
 
@@ -85,9 +87,10 @@ class Revision:
     def as_data(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self._spec), type=dict[str, Any])
 
-    def resolve(self, data: Data, shelf: Shelf) -> Resolved:
-        secrets, problems = self._secrets(data)
+    def resolve(self, data: Data, shelf: Shelf, in_force: Secrets = {}) -> Resolved:
+        secrets, problems, survived = self._secrets(data, in_force if self.platform else {})
         vital, harmless = shelf.problems(self.scripts)
+        harmless += survived
         problems += self._problems + vital
         spec, key = self._spec, self.key
         if problems or spec is None:
@@ -115,9 +118,12 @@ class Revision:
         binding = self._binding(spec, secrets)
         return Resolved(binding=binding, entry=entry, backends=backends, problems=tuple(harmless))
 
-    def _secrets(self, data: Data) -> tuple[dict[str, bytes], list[Problem]]:
+    def _secrets(
+        self, data: Data, standby: Secrets
+    ) -> tuple[dict[str, bytes], list[Problem], list[Problem]]:
+        """The values, the problems that make them unusable, and those that `standby` covers."""
         secrets: dict[str, bytes] = {}
-        problems = []
+        problems, survived = [], []
         for field, ref, source in self._refs:
             if source not in data:
                 problems.append(Problem("warning", "RefNotFound", field, f"{source} was not found"))
@@ -129,11 +135,16 @@ class Revision:
                 message = f"{source} has no key {error}; its keys: {held}"
                 problems.append(Problem("error", "InvalidRef", field, message))
             except ValueError as error:
-                problems.append(Problem("error", "InvalidRef", field, f"{source}: {error}"))
+                problem = Problem("error", "InvalidRef", field, f"{source}: {error}")
+                if isinstance(ref, NetworksRef) and ref.id in standby:
+                    secrets[ref.id] = standby[ref.id]
+                    survived += [problem, Problem("warning", "LastGoodRevision", field, _LAST_LIST)]
+                else:
+                    problems.append(problem)
         if self._refs and not problems:
             mistakes = self._reading.secret_mistakes(secrets)
             problems += [Problem("error", "InvalidRef", *mistake) for mistake in mistakes]
-        return secrets, problems
+        return secrets, problems, survived
 
     def _binding(self, spec: PolicySpec, secrets: Mapping[str, bytes]) -> Binding:
         tls, authority = spec.tls, None
