@@ -87,8 +87,8 @@ class Revision:
     def as_data(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self._spec), type=dict[str, Any])
 
-    def resolve(self, data: Data, shelf: Shelf, in_force: Secrets) -> Resolved:
-        secrets, problems, survived = self._secrets(data, in_force if self.platform else {})
+    def resolve(self, data: Data, shelf: Shelf, in_force: Secrets | None = None) -> Resolved:
+        secrets, problems, survived = self._secrets(data, (self.platform and in_force) or {})
         vital, harmless = shelf.problems(self.scripts)
         harmless += survived
         problems += self._problems + vital
