@@ -41,7 +41,7 @@ class Configuration:
         """Those whose TLS handshake differs, so that the name must be known before it starts."""
         self._services = services
         self._compile = compile_policy
-        self._policies: dict[str, CompiledPolicy] = {}
+        self._policies: dict[str, CompiledPolicy | None] = {}
         self._pipelines: dict[_PipelineKey, Pipeline] = {}
         self._hosts_using: defaultdict[str, set[str]] = defaultdict(set)
         self._pipelines_using: defaultdict[str, set[_PipelineKey]] = defaultdict(set)
@@ -60,12 +60,9 @@ class Configuration:
             stale |= self._hosts_using.pop(key, set())
             for pipeline_key in self._pipelines_using.pop(key, ()):
                 self._pipelines.pop(pipeline_key, None)
-            self._policies.pop(key, None)
-            if policy:
-                try:
-                    self._policies[key] = self._compile(key, policy, self._services)
-                except Exception as error:
-                    logger.error("policy %s cannot run, so its locations close: %r", key, error)
+            # One in use is replaced at once, so that what both share, such as fetched keys, lasts.
+            if _earlier := self._policies.pop(key, None):
+                self._policy(key)
         for name in stale:
             self.router.forget(name)
         for name, host in change.hosts.items():
@@ -77,7 +74,7 @@ class Configuration:
     def _make_route(self, name: str, host: Host, location: Location) -> Route:
         for key in location.policies:
             self._hosts_using[key].add(name)
-        broken = location.closed or any(key not in self._policies for key in location.policies)
+        broken = location.closed or not all(map(self._policy, location.policies))
         demanding = location.https_redirect or host.client_authority or host.passthrough
         return Route(
             host,
@@ -91,12 +88,20 @@ class Configuration:
             name=name,
         )
 
+    def _policy(self, key: str) -> CompiledPolicy | None:
+        """Compiled at its first use, so that idle ones cost neither start-up time nor memory."""
+        if key not in self._policies and (policy := self.snapshot.policies.get(key)):
+            try:
+                self._policies[key] = self._compile(key, policy, self._services)
+            except Exception as error:
+                self._policies[key] = None
+                logger.error("policy %s cannot run, so its locations close: %r", key, error)
+        return self._policies.get(key)
+
     def _pipeline(self, location: Location) -> Pipeline:
         key = (location.policies, location.content)
         if key not in self._pipelines:
-            policies, content = (
-                [self._policies[k] for k in keys if k in self._policies] for keys in key
-            )
+            policies, content = (list(filter(None, map(self._policy, keys))) for keys in key)
             self._pipelines[key] = Pipeline(policies, content)
             for policy_key in location.policies:
                 self._pipelines_using[policy_key].add(key)

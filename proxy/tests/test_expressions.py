@@ -6,7 +6,13 @@ import os
 import pytest
 
 from e2e.harness.processes import memory_mib
-from phasegate_core.expressions import EvaluationError, ExpressionError, compile_expression
+from e2e.harness.tools import REPOSITORY
+from phasegate_core.expressions import (
+    _VARIABLES,
+    EvaluationError,
+    ExpressionError,
+    compile_expression,
+)
 from phasegate_core.paths import read_path
 from phasegate_core.templates import compile_template
 from phasegate_proxy.request import Request
@@ -124,3 +130,8 @@ def test_a_value_is_never_read_as_a_template(sample):
 def test_a_null_fills_no_hole(sample):
     with pytest.raises(EvaluationError):
         compile_template("{{ claims.none }}")(sample)
+
+
+def test_the_manual_lists_every_variable():
+    page = (REPOSITORY / "docs/expressions.md").read_text()
+    assert [name for name in _VARIABLES if f"`{name}`" not in page] == []
