@@ -15,7 +15,7 @@ class Allowance:
         self._added: deque[tuple[dict[bytes, Any], bytes, int]] = deque()
 
     def keep(self, table: dict[bytes, Any], key: bytes, value: object, size: int) -> None:
-        """Add to `table` a value of about `size` bytes. The oldest entries of any table make room."""
+        """Add to `table` a value of about `size` bytes. The oldest of any table make room."""
         if key not in table:
             size += _ENTRY_BYTES
             self._added.append((table, key, size))
