@@ -1,5 +1,7 @@
 """The `phasegate` command."""
 
+import os
+
 import typer
 
 from phasegate_cli import check, demo, dictionary, explain, migrate, operate, render, serve, status
@@ -21,3 +23,9 @@ app.command()(status.status)
 app.command()(status.top)
 app.command("operator")(operate.operate)
 app.command()(serve.proxy)
+
+
+@app.callback()
+def _respect_no_color(context: typer.Context) -> None:
+    if os.environ.get("NO_COLOR"):
+        context.color = False

@@ -1,6 +1,5 @@
 """Printing for people. Colour needs a terminal and no NO_COLOR, and users' text stays text."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -44,12 +43,12 @@ def table(rows: Iterable[Sequence[Cell]], right: Sequence[int] = ()) -> Iterator
 
 
 def as_text(line: Line, width: int | None = None) -> str:
-    """With escape codes, which `typer.echo` drops unless it writes to a terminal."""
+    """With escape codes, which `typer.echo` drops for a pipe, or with NO_COLOR."""
     pieces = []
     for cell in map(_styled, line):
         text = cell.text[:width]
         width = None if width is None else width - len(text)
-        if text and any(cell[1:]) and not os.environ.get("NO_COLOR"):
+        if text and any(cell[1:]):
             text = typer.style(text, cell.colour, bold=cell.bold or None, dim=cell.dim or None)
         pieces.append(text)
     return "".join(pieces).rstrip()

@@ -168,7 +168,11 @@ def test_annotations_are_steps_of_their_ingress_and_an_error_page_keeps_the_stat
 
 
 def test_switches_count(explain):
-    metadata = {"name": "flags", "namespace": "phasegate", "labels": {switches.LABEL: "true"}}
+    metadata = {
+        "name": "phasegate-dict-flags",
+        "namespace": "phasegate",
+        "labels": {switches.LABEL: "true"},
+    }
     flags = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
     policy = m.platform_policy(access=[{"require": "!switch('flags', 'shut')"}])
     assert explain([APP, policy], URL)["status"] == 200
