@@ -146,7 +146,8 @@ def _ask(question: "Explain", target: "Target") -> "Explanation":
     if not isinstance(answer, Explanation):
         fail(f"proxy {proxy} cannot explain it: {getattr(answer, 'message', answer)}")
     answer.keep_relevant(report.problems)
-    answer.assumptions.append(f"Proxy {proxy} answered, with configuration {answer.version}.")
+    lag = f", though {report.version} is out" if answer.version < report.version else ""
+    answer.assumptions.append(f"Proxy {proxy} answered, with configuration {answer.version}{lag}.")
     return answer
 
 

@@ -75,6 +75,9 @@ def gateway(home, tmp_path_factory, root_authority, issuer):
                     }
                 ],
             ),
+            manifests.scripts(fails="import absent_package\ndef access(ctx): pass"),
+            manifests.ingress("script", "script.test"),
+            manifests.policy("script", "script", access=[{"script": {"name": "fails"}}]),
             workers=2,
             env=home,
         ) as gateway,
@@ -113,6 +116,12 @@ def test_explain_says_why_a_location_is_closed(gateway, home):
     text = phasegate("explain", "https://old.test/", env=home).stdout
     assert "503 Service Unavailable: the location is closed" in text
     assert "GatewayPolicy demo/broken: spec.access[0].require" in text
+
+
+def test_explain_knows_of_a_script_that_did_not_load(gateway, home):
+    said = phasegate_json("explain", "script.test", env=home)
+    assert (said["status"], said["certain"]) == (gateway.request("/", "script.test").status, True)
+    assert said["status"] == 503
 
 
 def test_status(gateway, home):

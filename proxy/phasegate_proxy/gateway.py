@@ -185,6 +185,7 @@ def _check_conditions(route: Route, request: Request, peer: Peer, host: bytes) -
         location = b"https://%b%b%b" % (name, request.path.raw, request.query)
         return Reply(308, fields.line(b"Location", location))
     if route.closed or route.location.acme_challenge:
+        request.failure = "the location is closed" if route.closed else None
         return route.closed
     if route.host.passthrough:
         return _MISDIRECTED

@@ -33,7 +33,7 @@ class Recorder:
         self.readers += [self._log] if formatter else []
         self._channel, self._formatter = channel, formatter or json_lines
         self._batch: list[Request] = []
-        self._lines = bytearray()
+        self._lines: list[bytes] = []
         self._dropped_lines = self._dropped_spans = 0
 
     def record(self, request: Request) -> None:
@@ -60,7 +60,7 @@ class Recorder:
 
     def _log(self, batch: Sequence[Request]) -> None:
         try:
-            self._lines += self._formatter(batch)
+            self._lines.append(self._formatter(batch))
         except (TypeError, ValueError, OverflowError, RecursionError):
             # A script's field has no JSON form. It costs that request's line and no other.
             if len(batch) == 1:
@@ -68,15 +68,15 @@ class Recorder:
                 return
             for request in batch:
                 self._log([request])
-        if len(self._lines) >= _MESSAGE_BYTES:
+        if sum(map(len, self._lines)) >= _MESSAGE_BYTES:
             self._send_lines()
 
     def _send_lines(self) -> None:
-        lines, self._lines = self._lines, bytearray()
+        lines, self._lines = b"".join(self._lines), []
         if self._channel.unsent_bytes > _MAX_UNSENT_BYTES:
             self._dropped_lines += lines.count(b"\n")
         elif lines:
-            self._channel.send(LogLines(bytes(lines)))
+            self._channel.send(LogLines(lines))
 
     def _trace(self, batch: Sequence[Request]) -> None:
         sampled = []

@@ -86,6 +86,13 @@ def test_a_refusal_names_its_step(start):
     )
 
 
+def test_a_closed_location_says_so(start):
+    proxy = start(app(manifests.policy(access=[{"require": "nonsense("}])))
+    assert proxy.fetch().status == 503
+    assert lines(proxy)[0]["error"] == "the location is closed"
+    assert tally(proxy).mishaps == {}
+
+
 def test_each_attempt_is_told(start):
     proxy, (first, second) = retry_once(start)
     (line,) = lines(proxy)

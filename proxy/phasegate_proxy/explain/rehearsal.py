@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from statistics import mode
 from typing import cast
@@ -19,13 +19,13 @@ from phasegate_proxy.exchange import Exchange
 from phasegate_proxy.explain import stand_ins
 from phasegate_proxy.explain.rules import Rules
 from phasegate_proxy.explain.witness import Witness
-from phasegate_proxy.forwarded import Network, make_peer, read_host
+from phasegate_proxy.forwarded import make_peer, read_host
 from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.redaction import scrubber
 from phasegate_proxy.request import Request
 from phasegate_proxy.steps.context import Services
-from phasegate_proxy.upstream.backends import Backend, Backends, Endpoint
+from phasegate_proxy.upstream.backends import Backend, Endpoint
 from phasegate_proxy.upstream.interfaces import Sink
 from phasegate_proxy.upstream.relay import Relay
 from phasegate_proxy.wire.heads import MalformedError, read_request
@@ -39,20 +39,18 @@ _hosts = fields.finder(b"host")
 class Live(Struct, frozen=True):
     """What a running worker knows beyond its configuration."""
 
-    limiter: limiter.Limiter
-    """One that charges nothing."""
-    backends: Backends | None = None
-    trusted_proxies: Sequence[Network] = ()
-    services: Services | None = None
+    gateway: Gateway
+    services: Services
 
 
 async def explain(question: Explain, snapshot: Snapshot, live: Live | None = None) -> Explanation:
     if live:
-        return replace(await _Rehearsal(question, snapshot, live).run(), version=snapshot.version)
+        rehearsal = _Rehearsal(question, snapshot, live.services.limiter.preview(), live)
+        return replace(await rehearsal.run(), version=snapshot.version)
     with limiter.prepare(None, 1) as settings:
         scratch = limiter.Limiter(settings, 0)
         try:
-            return await _Rehearsal(question, snapshot, Live(scratch)).run()
+            return await _Rehearsal(question, snapshot, scratch, None).run()
         finally:
             await scratch.close()
 
@@ -88,7 +86,9 @@ class _Gateway(Gateway):
 
 
 class _Rehearsal:
-    def __init__(self, question: Explain, snapshot: Snapshot, live: Live) -> None:
+    def __init__(
+        self, question: Explain, snapshot: Snapshot, limits: limiter.Limiter, live: Live | None
+    ) -> None:
         self._question, self._snapshot, self._live = question, snapshot, live
         name, readings = "", []
         with suppress(ValueError, IndexError):  # the gateway will say what is wrong
@@ -98,6 +98,8 @@ class _Rehearsal:
         self._rules = Rules(snapshot.hosts, name)
         # A host may have thousands of policies, and a live worker has traffic to serve.
         keys = {key for reading in readings for key in self._rules.location(reading).policies}
+        if live and readings and live.gateway.configuration.router.find(name, readings[0]).closed:
+            keys = set()  # which closes the copy too, also where only the worker knows why
         policies = {key: snapshot.policies.get(key) for key in keys}
         secrets = [
             value for each in filter(None, policies.values()) for value in each.secrets.values()
@@ -106,7 +108,9 @@ class _Rehearsal:
         self._witness = Witness(question, self._show)
         self._backends = stand_ins.SilentBackends(snapshot.backends, question.backend_status)
         configuration = Configuration(
-            stand_ins.services(live.limiter, live.services), self._backends, self._witness.compile
+            stand_ins.services(limits, live.services if live else None),
+            self._backends,
+            self._witness.compile,
         )
         part = {
             "hosts": self._rules.hosts,
@@ -117,7 +121,9 @@ class _Rehearsal:
         configuration.apply(replace(snapshot.whole(), **part))
         self._finished = asyncio.Event()
         self._gateway = _Gateway(
-            configuration, live.trusted_proxies, lambda _: self._finished.set()
+            configuration,
+            live.gateway.trusted_proxies if live else (),
+            lambda _: self._finished.set(),
         )
         self._client = stand_ins.Client()
 
@@ -214,8 +220,9 @@ class _Rehearsal:
         addresses = self._snapshot.backends[relay.backend.key].endpoints
         endpoints = [Endpoint(*address) for address in addresses]
         # Those in use now: names are resolved, and failing ones are left out.
-        if self._live.backends:
-            endpoints = self._live.backends.get(relay.backend.key).members.endpoints or endpoints
+        if self._live:
+            backends = self._live.gateway.configuration.backends
+            endpoints = backends.get(relay.backend.key).members.endpoints or endpoints
         return UpstreamRequest(
             service=relay.backend.key,
             endpoints=[endpoint.label for endpoint in endpoints],
@@ -238,9 +245,7 @@ class _Rehearsal:
             if 0 < share.percent < 100 and (not share.when or share.when(request)):
                 yield f"By chance, {share.percent:g}% of such requests go to {share.backend}."
         if any(step.kind in _LIMITS and step.verdict in ("passed", "refused") for step in steps):
-            source = (
-                "were read from their counters" if self._live.backends else "are taken as unused"
-            )
+            source = "were read from their counters" if self._live else "are taken as unused"
             yield f"Limits {source}. Nothing was charged."
         if any(step.verdict == "notEvaluated" for step in steps):
             yield "Steps that were not evaluated are taken to pass."

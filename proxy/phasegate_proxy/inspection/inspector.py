@@ -68,7 +68,8 @@ class Inspector:
 
     async def _answer(self, question: Question) -> Answer:
         if isinstance(question, Explain):
-            return await explain(question, self._gateway.configuration.snapshot, self._live())
+            live = Live(self._gateway, self._services)
+            return await explain(question, self._gateway.configuration.snapshot, live)
         if isinstance(question, Survey):
             return ProxyStatus(
                 shards=self._limiter.shards(), script_failures=self._scripts.failures()
@@ -90,15 +91,6 @@ class Inspector:
                 LimitedKey(step=step, key=key, refusals=count)
                 for step, key, count in self._limiter.most_refused(_MOST_LISTED)
             ],
-        )
-
-    def _live(self) -> Live:
-        gateway = self._gateway
-        return Live(
-            self._limiter.preview(),
-            gateway.configuration.backends,
-            gateway.trusted_proxies,
-            self._services,
         )
 
 
