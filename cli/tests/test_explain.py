@@ -107,11 +107,12 @@ def test_a_status_that_is_in_doubt_passes_no_test_unless_assumed(run, explain):
     outside = {"name": "outside", "externalAuth": {"url": "http://auth.test/"}}
     objects = [APP, m.policy(access=[outside, {"require": "claims.role == 'admin'"}])]
     said = explain(objects, URL)
-    assert verdicts(said) == [("outside", "notEvaluated"), ("require", "refused")]
+    assert verdicts(said) == [("outside", "notEvaluated"), ("require", "notEvaluated")]
     assert not said["certain"]
     unsure = run(objects, URL, "--expect-status", "403")
     assert unsure.exit_code == 1
     assert "depends on demo/app/access/outside" in unsure.stderr
+    assert run(objects, URL, "--expect-status=403", "--assume={}").exit_code == 0
     assert run(objects, URL, "--expect-status=200", '--assume={"role": "admin"}').exit_code == 0
 
 

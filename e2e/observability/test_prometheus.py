@@ -54,7 +54,7 @@ TROUBLES = {
     "PhasegateEditNotApplied": {"operator_last_good_revisions": "1x40"},
     "PhasegateRedisDown": {'limiter_store_up{node="a"': "0x40"},
     "PhasegateOverloaded": {'event_loop_lag_seconds_bucket{le="0.1"': "0+600x40"},
-    "PhasegateConnectionsRefused": {"refused_connections_total": "0+1x40"},
+    "PhasegateTurningClientsAway": {"shed_requests_total": "0+1x40"},
     "PhasegateWorkerRestarted": {"worker_restarts_total": "0x25 1x15"},
     "PhasegateLogLinesDropped": {"access_log_dropped_lines_total": "0+1x40"},
     "PhasegateCertificateExpiring": {'certificate_expiry_timestamp_seconds{secret="a/b"': "9x40"},

@@ -16,7 +16,8 @@ from phasegate_proxy.recorder import DROPPED_LINES, DROPPED_SPANS
 from phasegate_proxy.settings import ProxySettings
 from phasegate_proxy.totals import Totals
 
-_PIECES_PER_TURN = 200
+_PIECES_PER_PART = 20
+_WORK_SECONDS = 0.001
 _SPAN_LINGER = 0.5
 _BUILD = Metric("phasegate_build_info", "gauge", "The release that is running.", ("version",))
 _STARTED = Metric("phasegate_start_time_seconds", "gauge", "When the proxy started.")
@@ -70,7 +71,7 @@ class Collector:
         self._of_ended_workers = list(merged(self._of_ended_workers + counted))
 
     async def exposition(self, more: list[Sample]) -> AsyncIterator[bytes]:
-        """In parts, with breaks between them, so that logs and updates go on meanwhile."""
+        """In parts, with rests: a burst would take the workers' CPU, or their pod's quota."""
         expiries = await self.census.expiries()
         pieces = chain(
             exposition([*more, *self._samples()]),
@@ -78,10 +79,12 @@ class Collector:
             (_EXPIRY.lines([secret], moment) for secret, moment in expiries.items()),
             self._totals.exposition(),
         )
-        while part := list(islice(pieces, _PIECES_PER_TURN)):
-            if text := "".join(part):
-                yield text.encode()
-            await asyncio.sleep(0)
+        rested = time.monotonic()
+        while part := list(islice(pieces, _PIECES_PER_PART)):
+            yield "".join(part).encode()
+            if time.monotonic() - rested > _WORK_SECONDS:
+                await asyncio.sleep(2 * _WORK_SECONDS)
+                rested = time.monotonic()
 
     def _samples(self) -> Iterator[Sample]:
         yield Sample(_BUILD, (release(),), 1)

@@ -101,8 +101,12 @@ class _Rehearsal:
         if live and readings and live.gateway.configuration.router.find(name, readings[0]).closed:
             keys = set()  # which closes the copy too, also where only the worker knows why
         policies = {key: snapshot.policies.get(key) for key in keys}
+        sent = question.headers + question.target
         secrets = [
-            value for each in filter(None, policies.values()) for value in each.secrets.values()
+            value
+            for policy in filter(None, policies.values())
+            for value in policy.secrets.values()
+            if value.strip() in sent
         ]
         self._show = scrubber(question.headers, question.target, secrets)
         self._witness = Witness(question, self._show)

@@ -1,5 +1,6 @@
 """Notes what each step does to a request."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from inspect import isawaitable
 from typing import Any
@@ -20,6 +21,8 @@ from phasegate_proxy.steps.context import Action, Outcome, Services, StepContext
 
 Show = Callable[[bytes], str]
 
+_READS_RESULTS = re.compile(rb"\b(?:claims|vars)\b")
+
 
 class Witness:
     def __init__(self, question: Explain, show: Show) -> None:
@@ -36,6 +39,12 @@ class Witness:
         """Whether the conditions of a policy's content step hold."""
         content = self._policies[key].content
         return content is not None and all(holds(request) for holds in content.conditions)
+
+    def lacks_input(self, entry: snapshot.Step) -> bool:
+        """Whether a step may depend on the results of one that was not evaluated."""
+        has_gap = any(report.verdict == "notEvaluated" for report in self.reports.values())
+        reads_results = _READS_RESULTS.search(json.encode(entry.spec))
+        return bool(has_gap and reads_results and self.question.claims is None)
 
     def fault_in(self, test: str, request: Request) -> str:
         """Why an expression has no value for the request. Empty if it has one."""
@@ -115,6 +124,10 @@ class _WitnessedPolicy(CompiledPolicy):
                 report.reason = (
                     f"it would call {url}" if url else "it could call out or change state"
                 )
+            if reply and step.is_guard and witness.lacks_input(entry):
+                reply = None
+                report.verdict = "notEvaluated"
+                report.reason = "it reads what an earlier step would have set"
             report.changes = list(_changes(before, witness.state(request)))
             if reply:
                 _note_reply(report, reply, step.is_guard)

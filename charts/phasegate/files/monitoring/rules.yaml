@@ -26,7 +26,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 5% of requests to Ingress {{ $labels.ingress }} get a 5xx.
-          description: The access log's `error` says why. A line without one is the backend's own answer.
+          description: The access log's `error` says why. With only an `upstream`, it is the backend's own answer.
       - alert: PhasegateNoLeader
         expr: absent(phasegate_operator_leader{RELEASE} == 1)
         for: 5m
@@ -76,12 +76,14 @@ groups:
         annotations:
           summary: Requests wait over 100 ms for a worker of {{ $labels.pod }}.
           description: Add proxies or CPU. If CPU is low, look for throttling or a script that blocks.
-      - alert: PhasegateConnectionsRefused
-        expr: increase(phasegate_refused_connections_total{RELEASE}[5m]) > 0
+      - alert: PhasegateTurningClientsAway
+        expr: |
+          increase(phasegate_shed_requests_total{RELEASE}[5m]) > 0
+          or increase(phasegate_refused_connections_total{RELEASE}[5m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.pod }} has reached its limit of connections."
-          description: Add proxies, or raise --max-connections and the memory limit.
+          summary: "{{ $labels.pod }} sheds requests, or has reached its limit of connections."
+          description: Add proxies. For connections alone, raise --max-connections and the memory limit.
       - alert: PhasegateWorkerRestarted
         expr: increase(phasegate_worker_restarts_total{RELEASE}[15m]) > 0
         labels: {severity: warning}
