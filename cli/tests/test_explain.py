@@ -103,6 +103,18 @@ def test_it_calls_neither_backend_nor_mirror(explain):
         assert not backend.has_caller
 
 
+def test_an_assumption_keeps_the_claims_that_were_verified(run):
+    issuer = credentials.TokenIssuer()
+    steps = [
+        {"jwt": {"secretRef": {"name": "keys", "key": "pem"}}},
+        {"externalAuth": {"url": "http://auth.test/"}},
+        {"require": "claims.sub == 'alice'"},
+    ]
+    objects = [APP, m.secret("keys", {"pem": issuer.public_pem}), m.policy(access=steps)]
+    token = f"-HAuthorization: Bearer {issuer.token()}"
+    assert run(objects, URL, token, "--assume={}", "--expect-status=200").exit_code == 0
+
+
 def test_a_status_that_is_in_doubt_passes_no_test_unless_assumed(run, explain):
     outside = {"name": "outside", "externalAuth": {"url": "http://auth.test/"}}
     objects = [APP, m.policy(access=[outside, {"require": "claims.role == 'admin'"}])]
@@ -166,6 +178,16 @@ def test_annotations_are_steps_of_their_ingress_and_an_error_page_keeps_the_stat
     assert verdicts(said) == [("cors", "changed"), ("ip", "refused"), ("proxy", "notReached")]
     assert {step["source"] for step in said["steps"]} == {"Ingress demo/app"}
     assert said["status"] == 403
+
+
+def test_a_limit_names_its_key(explain):
+    limit = {"rateLimit": {"requests": 5, "per": "1m", "key": "request.query.user"}}
+
+    def reason(query):
+        return explain([APP, m.policy(access=[limit])], URL + query)["steps"][0]["reason"]
+
+    assert reason("?user=bob") == "request.query.user is bob"
+    assert "all such requests share one counter" in reason("")
 
 
 def test_switches_count(explain):

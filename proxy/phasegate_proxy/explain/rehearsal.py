@@ -251,6 +251,8 @@ class _Rehearsal:
         if any(step.kind in _LIMITS and step.verdict in ("passed", "refused") for step in steps):
             source = "were read from their counters" if self._live else "are taken as unused"
             yield f"Limits {source}. Nothing was charged."
+        if any(step.kind == "ip" and step.verdict == "refused" for step in steps):
+            yield f"The client's address is taken to be {request.client_ip}; --client sets it."
         if any(step.verdict == "notEvaluated" for step in steps):
             yield "Steps that were not evaluated are taken to pass."
         if request.route and request.route.host.client_authority:

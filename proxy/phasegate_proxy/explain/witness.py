@@ -11,7 +11,9 @@ from phasegate_core import snapshot
 from phasegate_core.explanation import Change, Explain, StepReport
 from phasegate_core.expressions import EvaluationError, compile_expression
 from phasegate_core.patterns import GaveUpError
+from phasegate_core.spec.limits import Limit
 from phasegate_core.spec.policy import Step
+from phasegate_core.templates import as_text
 from phasegate_proxy import fields
 from phasegate_proxy.explain.stand_ins import NotEvaluated
 from phasegate_proxy.outbound import NotCalled
@@ -53,6 +55,12 @@ class Witness:
         except (EvaluationError, GaveUpError) as error:
             return self.show(str(error).encode())
         return ""
+
+    def counted_by(self, key: str, request: Request) -> str:
+        try:
+            return f"{key} is {self.show(as_text(compile_expression(key)(request)))}"
+        except (EvaluationError, GaveUpError):
+            return f"{key} has no value, and all such requests share one counter"
 
     def failing(self, test: str, request: Request) -> str:
         fault = self.fault_in(test, request)
@@ -117,8 +125,8 @@ class _WitnessedPolicy(CompiledPolicy):
                 raise
             except (NotEvaluated, NotCalled) as need:
                 reply = None
-                if step.is_guard and witness.question.claims is not None:
-                    request.claims = witness.question.claims
+                if step.is_guard and witness.question.claims:
+                    request.claims = {**request.claims, **witness.question.claims}
                 url = witness.show(str(need).partition("?")[0].encode())
                 report.verdict = "notEvaluated"
                 report.reason = (
@@ -136,6 +144,9 @@ class _WitnessedPolicy(CompiledPolicy):
                 report.verdict, report.reason = "changed" if changed else "passed", ""
             if reply and step.kind == "require":
                 report.reason = f"it {witness.failing(step.settings, request)}"
+            if isinstance(step.settings, Limit) and report.verdict != "notEvaluated":
+                counted = witness.counted_by(step.settings.key, request)
+                report.reason = "; ".join(filter(None, (report.reason, counted)))
             if doubt:
                 ran = f"it ran because its `when` has no value ({doubt})"
                 report.reason = "; ".join(filter(None, (report.reason, ran)))
