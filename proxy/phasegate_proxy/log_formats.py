@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from http import HTTPStatus
+from operator import attrgetter
 
 from msgspec import json
 
@@ -25,6 +26,7 @@ INGRESS_NGINX = (
 
 _VARIABLE = re.compile(r"\$(\{\w+\}|\w+)")
 _UNPRINTABLE = re.compile(rb'[^ -~]|["\\]')
+_PLAIN = _UNPRINTABLE.sub(b"", bytes(range(256)))
 _BLANK_IF_ABSENT = ("proxy_alternative_upstream_name",)
 _is_basic = re.compile(rb"(?i)\nauthorization:[ \t]*basic ").search
 _lengths = fields.finder(b"content-length")
@@ -44,23 +46,24 @@ def formatter(name: str) -> Formatter:
     readers = [(_reader(n), "" if is_json or n in _BLANK_IF_ABSENT else "-") for n in names]
     escape = _escape_json if is_json else _escape
 
-    def line(request: Request) -> str:
-        values = []
-        for read, absent in readers:
-            value = read(request)
-            if type(value) is bytes:
-                value = escape(value)
-            values.append(absent if value is None or value == "" else value)
-        return template % tuple(values)
+    def column(requests: list[Request], read: Reader, absent: str) -> list[object]:
+        return [
+            (escape(value) if type(value) is bytes else value) if value or value == 0 else absent
+            for value in map(read, requests)
+        ]
 
     def lines(requests: Sequence[Request]) -> bytes:
-        return "".join([line(request) for request in requests if request.is_logged]).encode()
+        logged = [request for request in requests if request.is_logged]
+        rows = zip(*(column(logged, *reader) for reader in readers), strict=True)
+        return "".join(map(template.__mod__, rows)).encode()
 
     return lines
 
 
 def _escape(value: bytes) -> str:
-    return _UNPRINTABLE.sub(lambda found: rb"\x%02X" % found[0][0], value).decode()
+    if value.translate(None, _PLAIN):
+        value = _UNPRINTABLE.sub(lambda found: rb"\x%02X" % found[0][0], value)
+    return value.decode()
 
 
 def _escape_json(value: bytes) -> str:
@@ -121,6 +124,7 @@ def _own_backend(request: Request) -> str:
     return (request.route and request.route.location.backend) or ""
 
 
+@lru_cache(maxsize=4096)
 def _upstream_name(key: str) -> str:
     return key.replace("/", "-").replace(":", "-")
 
@@ -150,38 +154,38 @@ def _earlier_status(_: str, cause: str) -> object:
 
 
 _READERS: dict[str, Reader] = {
-    "remote_addr": lambda r: r.client_ip,
+    "remote_addr": attrgetter("client_ip"),
     "remote_user": _user,
     "time_local": lambda r: _clock("%d/%b/%Y:%H:%M:%S +0000", int(_ended(r))),
     "time_iso8601": lambda r: _clock("%Y-%m-%dT%H:%M:%S+00:00", int(_ended(r))),
     "msec": lambda r: f"{_ended(r):.3f}",
     "request": lambda r: r.method and b"%b %b %b" % (r.method, _path(r), r.protocol.encode()),
-    "request_method": lambda r: r.method,
+    "request_method": attrgetter("method"),
     "request_uri": _path,
     "uri": lambda r: r.path.text.encode(),
     "args": lambda r: None,
     "query_string": lambda r: None,
-    "scheme": lambda r: r.scheme,
-    "host": lambda r: r.host,
-    "server_protocol": lambda r: r.protocol,
-    "status": lambda r: r.status,
-    "body_bytes_sent": lambda r: r.bytes_sent,
+    "scheme": attrgetter("scheme"),
+    "host": attrgetter("host"),
+    "server_protocol": attrgetter("protocol"),
+    "status": attrgetter("status"),
+    "body_bytes_sent": attrgetter("bytes_sent"),
     "bytes_sent": lambda r: r.bytes_sent + len(r.response_headers),
-    "http_user_agent": lambda r: r.user_agent,
+    "http_user_agent": attrgetter("user_agent"),
     "request_length": _request_length,
     "request_time": lambda r: f"{r.ended - r.started:.3f}",
-    "req_id": lambda r: r.id,
-    "request_id": lambda r: r.id,
+    "req_id": attrgetter("id"),
+    "request_id": attrgetter("id"),
     "namespace": lambda r: _source(r)[0],
     "ingress_name": lambda r: _source(r)[2],
     "location_path": lambda r: r.route and r.route.location.path.encode(),
-    "service_name": lambda r: r.service_name,
-    "service_port": lambda r: r.service_port,
+    "service_name": attrgetter("service_name"),
+    "service_port": attrgetter("service_port"),
     "proxy_upstream_name": lambda r: _upstream_name(_own_backend(r)),
     "proxy_alternative_upstream_name": lambda r: _upstream_name(r.diverted_to),
-    "upstream_addr": _for_each_attempt(lambda r: r.endpoint, lambda address, _: address),
-    "upstream_status": _for_each_attempt(lambda r: r.status, _earlier_status),
-    "upstream_response_length": _for_each_attempt(lambda r: r.bytes_sent, lambda *_: 0),
+    "upstream_addr": _for_each_attempt(attrgetter("endpoint"), lambda address, _: address),
+    "upstream_status": _for_each_attempt(attrgetter("status"), _earlier_status),
+    "upstream_response_length": _for_each_attempt(attrgetter("bytes_sent"), lambda *_: 0),
     "upstream_response_time": _for_each_attempt(
         lambda r: f"{r.ended - r.relayed:.3f}", lambda *_: "0.000"
     ),
