@@ -52,11 +52,11 @@ class Configuration:
         self.backends.apply(change)
         stale = set(change.hosts)
         rerun = {
-            key: policy
+            key
             for key, policy in (self.snapshot.policies.items() if swapped_scripts else ())
             if not swapped_scripts.isdisjoint(policy.scripts)
         }
-        for key, policy in (change.policies | rerun).items():
+        for key in change.policies.keys() | rerun:
             stale |= self._hosts_using.pop(key, set())
             for pipeline_key in self._pipelines_using.pop(key, ()):
                 self._pipelines.pop(pipeline_key, None)
