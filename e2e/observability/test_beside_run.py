@@ -136,7 +136,8 @@ def test_status(gateway, home):
 def test_top(gateway, home):
     def sample():
         frame = phasegate_json("top", "--interval=0.3", env=home)
-        return len(frame["limitedKeys"]) >= 2 and len(frame["locations"]) == 2 and frame
+        steps = {key["step"].rpartition("/")[2] for key in frame["limitedKeys"]}
+        return steps >= {"address", "keyed"} and len(frame["locations"]) == 2 and frame
 
     with traffic([gateway], "/", "/address", "/keyed", "/dead"):
         frame = wait_until(sample)
