@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives import hashes
 
 from e2e.harness import credentials, manifests
 from e2e.harness.manifests import HOST
-from e2e.traffic.parts import curl
+from e2e.harness.processes import wait_until
+from e2e.traffic.parts import Http2Client, curl
 
 OPEN_HOST = "open.example.com"
 REFUSED = (ssl.SSLError, ConnectionError)
@@ -143,3 +144,20 @@ def test_a_revocation_reaches_open_connections(gateway, demand, ask, own, staff,
     with pytest.raises(REFUSED):
         ask(bob)
     assert ask(alice).status == 200
+
+
+def test_a_new_demand_lets_requests_finish_and_spares_other_hosts(gateway, demand, echo, own):
+    held = []
+    echo.answer = lambda wire, request: (
+        held.append(wire) if request.target == "/held" else wire.respond()
+    )
+    gateway.apply(manifests.ingress(), manifests.service("web", echo))
+    other, client = own(gateway.connect_tls(OPEN_HOST)), Http2Client(own(gateway.connect_tls()))
+    client.wire.send(client.request(1, path="/held"))
+    (upstream,) = wait_until(lambda: held)
+    demand()
+    client.read_until(lambda: client.goaways)
+    upstream.respond(body=b"done")
+    client.read_until(lambda: client.streams[1].has_ended)
+    assert client.streams[1].body == b"done"
+    assert other.request("/", OPEN_HOST).status == 200

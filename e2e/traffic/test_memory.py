@@ -20,6 +20,12 @@ STALL_SECONDS = 0.2
 
 
 @pytest.fixture
+def gateway(run_gateway):
+    """A fresh worker has no freed memory to hide growth in."""
+    return run_gateway(arguments=["--idle-timeout=1h"])
+
+
+@pytest.fixture
 def growth(gateway):
     """How many MiB the worker's peak is above where it stood when the test began."""
     (worker,) = workers(gateway)
@@ -81,11 +87,12 @@ def test_a_huge_download_to_a_slow_reader(gateway, backend, growth, own, record_
     ("mode", "count", "most_kib"),
     [("http1.1", 10_000, 15), ("https1.1", 500, 30), ("h2", 500, 60)],
 )
-def test_idle_connections(run_gateway, echo, own, record_property, mode, count, most_kib):
-    """Each has had a request answered. A fresh worker has no freed memory to hide them in."""
+def test_idle_connections(gateway, echo, own, record_property, mode, count, most_kib):
+    """Each has had a request answered."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    gateway, context = run_gateway(app(echo), arguments=["--idle-timeout=1h"]), trusting_context()
+    gateway.apply(app(echo))
+    context = trusting_context()
 
     def connect():
         wire = own(gateway.connect() if mode == "http1.1" else gateway.connect_tls(context=context))

@@ -67,14 +67,14 @@ def test_old_versions_and_weak_ciphers_are_refused(gateway, site, secret):
     assert "handshake failure" in s_client(gateway, "-tls1_2", "-cipher", "ECDHE-ECDSA-AES128-SHA")
 
 
-@pytest.mark.parametrize("version", ["-tls1_2", "-tls1_3"])
-def test_any_worker_resumes_a_session(run_gateway, site, secret, tmp_path, version):
+def test_any_worker_resumes_a_session(run_gateway, site, secret, tmp_path):
     gateway = run_gateway(site, secret, workers=2)
-    s_client(gateway, version, "-sess_out", tmp_path / "session")
-    for _ in range(8):
-        said = s_client(gateway, version, "-sess_in", tmp_path / "session")
-        assert "Reused, TLS" in said
-        assert "HTTP/1.1 200" in said
+    for version in ("-tls1_2", "-tls1_3"):
+        s_client(gateway, version, "-sess_out", tmp_path / "session")
+        for _ in range(8):
+            said = s_client(gateway, version, "-sess_in", tmp_path / "session")
+            assert "Reused, TLS" in said
+            assert "HTTP/1.1 200" in said
 
 
 def test_a_name_matches_in_any_case(gateway, site, secret):

@@ -1,6 +1,7 @@
 """HTTP/2 to a backend. Many clients' requests share a connection."""
 
 import asyncio
+import re
 from time import monotonic
 
 from phasegate_proxy import fields
@@ -16,19 +17,21 @@ from phasegate_proxy.wire.http2 import (
     Headers,
     Http2Connection,
     Http2Stream,
-    split_headers,
+    as_block,
 )
 
 MAX_STREAMS = 256
 _SUSPICIOUS_SILENCE = 1.0
+_around_host = re.compile(rb"\r\n(?i:host):([^\r]*)").split
 
 
 class Http2Call(Http2Stream):
     connection: "Http2Upstream"
     _attempt: Attempt | None = None
-    _has_head = False
-    _is_head = _is_reused = False
-    _opened = 0.0
+    _has_head: bool = False
+    _is_head: bool = False
+    _is_reused: bool = False
+    _opened: float = 0.0
 
     def send_request(
         self,
@@ -45,11 +48,15 @@ class Http2Call(Http2Stream):
         self._is_head = method == b"HEAD"
         self._is_reused = self.connection.has_answered
         self._opened = monotonic()
-        pairs = fields.pairs(headers)
-        pseudo = [(b":method", method), (b":scheme", self.connection.scheme), (b":path", target)]
-        host = next((value for name, value in pairs if name == b"host"), b"")
-        pseudo.append((b":authority", host or self.connection.authority))
-        self.open(pseudo + [pair for pair in pairs if pair[0] != b"host"], ended and not data)
+        connection = self.connection
+        before, host, after = [*_around_host(headers, 1), b"", b""][:3]
+        pseudo = [
+            (b":method", method),
+            (b":scheme", connection.scheme),
+            (b":authority", host.strip() or connection.authority),
+            (b":path", target),
+        ]
+        self.open(pseudo + fields.split(before + after), ended and not data)
         if data:
             self.send_data(data, ended)
 
@@ -63,10 +70,9 @@ class Http2Call(Http2Stream):
     def on_headers(self, headers: Headers, ended: bool) -> None:
         if not (attempt := self._attempt):
             return
-        pseudo, block = split_headers(headers)
-        status = int(pseudo[b":status"])
+        status = int(headers[0][1])  # a response's only pseudo-header
         try:
-            block, length, _ = read_response(block)
+            block, length, _ = read_response(as_block(headers[1:]))
         except MalformedError as error:
             self.abort()
             attempt.on_loss(Loss.BROKEN, f"the backend's answer is malformed: {error}")

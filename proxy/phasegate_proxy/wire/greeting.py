@@ -114,10 +114,9 @@ class Greeting(Connection):
             if (name := server_name_in(data)) is None:
                 self._unread = data
                 return
-            hosts = tls.hosts_for(name)
-            if hosts and hosts[0].passthrough:
+            if key := tls.passthrough_for(name):
                 self.pause_reading()
-                backend = configuration.backends.get(hosts[0].passthrough)
+                backend = configuration.backends.get(key)
                 self._passing = asyncio.create_task(self._pass_through(backend, data))
                 return
             self._authority = tls.authority_for(name)

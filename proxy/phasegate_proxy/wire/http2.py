@@ -11,9 +11,11 @@ ended by the time an earlier event is handled. Calls then fail, and the event th
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any, Generic, TypeVar
 
 import ngh2
+from msgspec import Struct
 from ngh2 import (
     ConnectionClosed,
     DataReceived,
@@ -43,6 +45,7 @@ REFUSED_STREAM = ErrorCode.REFUSED_STREAM
 _WIDEST_WINDOW = 2**31 - 1
 _HIGH_WATER = 128 * 1024
 _LOW_WATER = 32 * 1024
+_TWO_FRAMES = 32 * 1024
 _WRITE_BYTES = 256 * 1024
 _MAX_UNANSWERED_BYTES = 256 * 1024
 _CONFIGURATION = ngh2.Configuration(
@@ -64,28 +67,20 @@ _CLIENT_SETTINGS = {
 Headers = Sequence[tuple[bytes, bytes]]
 
 
-def split_headers(headers: Headers) -> tuple[dict[bytes, bytes], bytes]:
-    """The pseudo-headers, and a block of the others. The library has checked order and syntax."""
-    count = 0
-    for name, _ in headers:
-        if name[0] != 0x3A:
-            break
-        count += 1
-    lines = b"\r\n".join(map(b": ".join, headers[count:]))
-    return dict(headers[:count]), lines and b"\r\n" + lines
+def as_block(headers: Headers) -> bytes:
+    """With its pseudo-headers, which come first. The library has checked order and syntax."""
+    return b"\r\n" + b"\r\n".join(map(b": ".join, headers)) if headers else b""
 
 
-class Http2Stream:
+class Http2Stream(Struct, eq=False):
     """Subclasses give the `on_` methods their meaning."""
 
-    is_sending = True
-    bytes_queued = 0
-    _unacknowledged: int | None = None
+    connection: "Http2Connection[Any]"
+    id: int = 0
+    is_sending: bool = True
+    bytes_queued: int = 0
+    unacknowledged: int | None = None
     """None unless reading is paused."""
-
-    def __init__(self, connection: "Http2Connection[Any]", stream_id: int = 0) -> None:
-        self.connection = connection
-        self.id = stream_id
 
     def on_headers(self, headers: Headers, ended: bool) -> None: ...
     def on_data(self, data: bytes) -> None: ...
@@ -163,19 +158,30 @@ class Http2Stream:
             self.connection.session.set_local_window_size(window, stream_id=self.id)
 
     def pause_reading(self) -> None:
-        self._unacknowledged = self._unacknowledged or 0
+        self.unacknowledged = self.unacknowledged or 0
 
     def resume_reading(self) -> None:
-        size, self._unacknowledged = self._unacknowledged, None
+        size, self.unacknowledged = self.unacknowledged, None
         if size:
             self.connection.acknowledge(self.id, size)
 
     def receive(self, data: bytes) -> None:
-        if self._unacknowledged is None:
+        if self.unacknowledged is None:
             self.connection.acknowledge(self.id, len(data))
         else:
-            self._unacknowledged += len(data)
+            self.unacknowledged += len(data)
         self.on_data(data)
+
+
+def _coalesced(events: list[Any]) -> list[Any]:
+    """Each run of one stream's body as one event, which then takes one write to pass on."""
+    merged: list[Any] = []
+    for stream_id, group in groupby(events, lambda e: type(e) is DataReceived and e.stream_id):
+        run = list(group)
+        if stream_id:
+            run = [DataReceived(stream_id, b"".join([e.data for e in run]), run[-1].end_stream)]
+        merged += run
+    return merged
 
 
 S = TypeVar("S", bound=Http2Stream)
@@ -210,7 +216,8 @@ class Http2Connection(Connection, Generic[S]):
             self._end_streams()
             self.transport.abort()
             return
-        self._dispatch()
+        events = self.session.events()
+        self._dispatch(events if len(data) < _TWO_FRAMES else _coalesced(events))
         if self.is_congested:  # a peer that sends but never reads would pile up our replies
             self._unanswered += len(data)
             if self._unanswered > _MAX_UNANSWERED_BYTES:
@@ -263,16 +270,15 @@ class Http2Connection(Connection, Generic[S]):
             self.write(data)
             if len(data) < _WRITE_BYTES:
                 break
-        self._dispatch()
+        self._dispatch(self.session.events())
         if self.blocked:
             for stream in [stream for stream in self.blocked if stream.unsent() <= _LOW_WATER]:
                 self.blocked.discard(stream)
                 stream.on_unblocked()
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, events: list[Any]) -> None:
         streams = self.streams
-        event: Any
-        for event in self.session.events():
+        for event in events:
             kind = type(event)
             if kind is RequestReceived:
                 self.on_request(event.stream_id, event.headers, event.end_stream)
@@ -302,7 +308,7 @@ class Http2Connection(Connection, Generic[S]):
 
     def _receive_trailers(self, stream: S, headers: Headers) -> None:
         try:
-            trailers = read_trailers(split_headers(headers)[1])
+            trailers = read_trailers(as_block(headers))
         except MalformedError:
             stream.reset(PROTOCOL_ERROR)
         else:
@@ -312,7 +318,8 @@ class Http2Connection(Connection, Generic[S]):
         if stream := self.streams.pop(stream_id, None):
             self.blocked.discard(stream)
             stream.is_sending = False
-            stream.resume_reading()  # returns its share of the connection's window
+            if stream.unacknowledged:
+                stream.resume_reading()  # returns its share of the connection's window
             stream.on_closed(code)
             if not self.streams:
                 self.on_idle()

@@ -8,6 +8,7 @@ from phasegate_proxy import fields, grpc
 from phasegate_proxy.body import RequestBody
 from phasegate_proxy.exchange import Exchange
 from phasegate_proxy.forwarded import Peer
+from phasegate_proxy.memo import Memo
 from phasegate_proxy.wire.clients import Clients
 from phasegate_proxy.wire.heads import (
     MAX_HEAD_BYTES,
@@ -24,7 +25,7 @@ from phasegate_proxy.wire.http2 import (
     Headers,
     Http2Connection,
     Http2Stream,
-    split_headers,
+    as_block,
 )
 
 WIDE_WINDOW = 1024 * 1024
@@ -38,7 +39,12 @@ GRPC_SEND_TIMEOUT = 3600.0
 
 _PROTOCOL = "HTTP/2"
 _WIDEN_AFTER_BYTES = 16 * 1024
-_is_request_line = re.compile(b"%b %b" % (METHOD, TARGET)).fullmatch
+_HAVE_BODIES = frozenset((b"POST", b"PUT", b"PATCH"))
+_STATUSES = [[(b":status", b"%d" % status)] for status in range(1000)]
+_response_fields = Memo(fields.split)
+_is_method = re.compile(METHOD).fullmatch
+_is_target = re.compile(TARGET).fullmatch
+_pseudo_header = re.compile(rb"\r\n:(\w+): ([^\r]*)").match
 _is_grpc_type = re.compile(rb"%b(?![^+;])" % grpc.CONTENT_TYPE).match
 _without_length = fields.remover([b"content-length"])
 _cookies = re.compile(rb"\r\ncookie: ([^\r]*)")
@@ -49,9 +55,9 @@ class Http2Request(Http2Stream):
     connection: "Http2Server"
     exchange: Exchange | None = None
     body: RequestBody | None = None
-    is_grpc = False
-    _discarded = 0
-    _progress = (0, 0.0)
+    is_grpc: bool = False
+    _discarded: int = 0
+    _progress: tuple[int, float] = (0, 0.0)
     """How much the client had taken when last looked at, and since when."""
 
     def send_head(
@@ -65,7 +71,7 @@ class Http2Request(Http2Stream):
     ) -> None:
         if status == 204:  # HTTP/2 clients take a length here for a fault
             headers = _without_length(headers)
-        self.respond([(b":status", b"%d" % status), *fields.split(headers)], data, ended)
+        self.respond(_STATUSES[status] + _response_fields[headers], data, ended)
         if ended:
             self._finish()
 
@@ -86,7 +92,7 @@ class Http2Request(Http2Stream):
             body.expects_continue = False  # it has stopped waiting
             wide = self.connection.wide
             if (
-                body.size >= _WIDEN_AFTER_BYTES
+                body.size + len(data) > _WIDEN_AFTER_BYTES
                 and len(wide) < MAX_WIDE_STREAMS
                 and self not in wide
             ):
@@ -201,6 +207,8 @@ class Http2Server(Http2Connection[Http2Request]):
             self.drop()
         elif idle_for > limits.idle_timeout:
             self.shut_down()
+        elif not self.streams:
+            self.flush()  # the library holds on to its last output until it is asked again
         for stream in list(self.streams.values()):
             stream.check(now, limits.send_timeout)
 
@@ -217,22 +225,35 @@ def _is_grpc(headers: Headers) -> bool:
 
 
 def _read_head(headers: Headers, ended: bool) -> RequestHead:
-    """The head as HTTP/1 would have it: one Host, one Cookie, and a length if it is zero."""
-    pseudo, block = split_headers(headers)
+    """The head as HTTP/1 would have it, with a length if that is zero."""
+    before, has_path, after = as_block(headers).partition(b"\r\n:path: ")
+    target = after.partition(b"\r")[0]
+    if has_path and not _is_target(target):
+        raise MalformedError("bad path")
+    method, block = _request_fields[before + after[len(target) :]]
+    head = read_request(method, target or b"*", _PROTOCOL, block)
+    if ended and head.length is None and method in _HAVE_BODIES:
+        head.headers += b"\r\ncontent-length: 0"
+    return head
+
+
+@Memo
+def _request_fields(block: bytes) -> tuple[bytes, bytes]:
+    """The method, and the other fields with one Host and one Cookie."""
+    pseudo = {}
+    while found := _pseudo_header(block):
+        pseudo[found[1]], block = found[2], block[found.end() :]
     if len(block) > MAX_HEAD_BYTES:
         raise MalformedError(f"the head is larger than {MAX_HEAD_BYTES} bytes", 431)
-    method, target = pseudo[b":method"], pseudo.get(b":path", b"*")
-    if not _is_request_line(b"%b %b" % (method, target)):
-        raise MalformedError("bad method or path")
-    if len(crumbs := _cookies.findall(block)) > 1:
+    if not _is_method(method := pseudo[b"method"]):
+        raise MalformedError("bad method")
+    if block.count(b"\ncookie: ") > 1:
+        crumbs = _cookies.findall(block)
         block = _cookies.sub(b"", block) + fields.line(b"cookie", b"; ".join(crumbs))
-    if (authority := pseudo.get(b":authority")) is not None:
-        if hosts := _hosts.findall(block):
-            if {host.lower() for host in hosts} != {authority.lower()}:
+    if (authority := pseudo.get(b"authority")) is not None:
+        if b"\nhost: " in block:
+            if {host.lower() for host in _hosts.findall(block)} != {authority.lower()}:
                 raise MalformedError("Host differs from :authority")
             block = _hosts.sub(b"", block)
         block = b"\r\nhost: " + authority + block
-    head = read_request(method, target, _PROTOCOL, block)
-    if ended and head.length is None and method in (b"POST", b"PUT", b"PATCH"):
-        head.headers += b"\r\ncontent-length: 0"
-    return head
+    return method, block

@@ -2,11 +2,10 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from phasegate_core.snapshot import ClientAuthority
 from phasegate_proxy.wire.clients import Clients
 from phasegate_proxy.wire.greeting import Greeting, peer_of
 from phasegate_proxy.wire.http1_server import Http1Server
@@ -27,7 +26,7 @@ class Listeners:
         self._configuration = clients.gateway.configuration
         self._tls = ServerTls(self._configuration)
         self._servers: list[tuple[asyncio.Server, socket.socket, _Factory]] = []
-        self._authorities: dict[str, ClientAuthority | None] = {}
+        self._demands: Mapping[str, object] = {}
 
     async def listen(self, listener: socket.socket, scheme: str) -> None:
         clients = self._clients
@@ -62,19 +61,22 @@ class Listeners:
             self._servers.pop()[0].close()
 
     def renew_handshakes(self) -> None:
-        """Have clients reconnect whose host now asks for another certificate than it did.
+        """Have clients reconnect whose host now wants another certificate, or is passed through.
 
         Their requests in flight finish. Any later one on the old connection would get 421.
         """
         hosts, special = self._configuration.snapshot.hosts, self._configuration.special_hosts
-        authorities = {name: hosts[name].client_authority for name in special}
-        before, self._authorities = self._authorities, authorities
-        if authorities == before:
+        demands = {
+            name: (hosts[name].client_authority, hosts[name].passthrough) for name in special
+        }
+        before, self._demands = self._demands, demands
+        if demands == before:
             return
         for client in list(self._clients):
             if isinstance(client, Http1Server | Http2Server) and isinstance(
                 transport := client.transport, TlsTransport
             ):
-                authority = self._tls.authority_for(name_asked_for(transport.tls))
-                if authority and authority != transport.authority:
+                name = name_asked_for(transport.tls)
+                is_stale = self._tls.authority_for(name) not in (None, transport.authority)
+                if is_stale or self._tls.passthrough_for(name):
                     client.shut_down()

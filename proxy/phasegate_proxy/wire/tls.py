@@ -71,6 +71,10 @@ class ServerTls:
     def hosts_for(self, name: str) -> list[Host]:
         return [self._snapshot.hosts[key] for key in self._router.keys_for(name)]
 
+    def passthrough_for(self, name: str) -> str | None:
+        """The key of the backend that takes the connection unread."""
+        return next((host.passthrough for host in self.hosts_for(name)), None)
+
     def authority_for(self, name: str) -> ClientAuthority | None:
         return next(filter(None, (host.client_authority for host in self.hosts_for(name))), None)
 
