@@ -48,7 +48,7 @@ class Server(contextlib.AbstractContextManager):
             [m for m in context.invocation_metadata() if m.key == "a-bin"]
         )
         if message == b"fail":
-            context.abort(Code.ALREADY_EXISTS, "it is th\xe9re")
+            context.abort(Code.ALREADY_EXISTS, "it is th\xe9re: ")
         return message
 
     def _both(self, messages, context):
@@ -122,8 +122,8 @@ def test_every_call_type_with_tls_on_both_sides(gateway, own, root_authority):
 
 def test_a_status_and_its_trailers_arrive(gateway, server, channel):
     gateway.apply(app(server))
-    error = failure(lambda: one(channel, b"fail", metadata=[("a-bin", b"\0\xff")]))
-    assert (error.code(), error.details()) == (Code.ALREADY_EXISTS, "it is th\xe9re")
+    error = failure(lambda: one(channel, b"fail", metadata=[("a-bin", b"\0\xff"), ("b", " ")]))
+    assert (error.code(), error.details()) == (Code.ALREADY_EXISTS, "it is th\xe9re:")
     assert dict(error.trailing_metadata())["a-bin"] == b"\0\xff"
 
 

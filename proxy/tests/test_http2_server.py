@@ -57,6 +57,12 @@ def test_a_request_reaches_the_backend_as_http1_would_spell_it(proxy, client):
     assert sent.header("x-real-ip") == "198.51.100.7"
 
 
+def test_blanks_around_a_value_are_no_fault(proxy, client):
+    client.send(client.request(1, ("x-a", " a\t"), ("cookie", "a=1; ")))
+    sent = proxy.asked().message()
+    assert (sent.header("x-a"), sent.header("cookie")) == ("a", "a=1;")
+
+
 def test_a_response_loses_only_what_belongs_to_its_connection(proxy, client):
     client.send(client.request(1))
     lines = ["Set-Cookie: a=1 ", "Keep-Alive: 5", "Connection: x-hop", "X-Hop: 1", "SET-COOKIE: b"]
@@ -114,7 +120,10 @@ def test_a_response_that_breaks_off_is_reset_after_what_did_arrive(proxy, client
         ([("content-length", "5")], {}),
         ([("content-length", "0"), ("content-length", "5")], {}),
         ([("content-length", "+0")], {}),
+        ([("content-length", " 0")], {}),
         ([("host", "other.example.com")], {}),
+        ([], {"path": "/a "}),
+        ([], {"method": " GET"}),
         ([(":path", "/admin")], {}),
         ([("x-a", "1"), (":protocol", "websocket")], {}),
         ([], {"path": "/ HTTP/1.1\r\nX: "}),

@@ -33,6 +33,7 @@ from ngh2 import (
 from phasegate_proxy import fields
 from phasegate_proxy.wire.connection import Connection
 from phasegate_proxy.wire.heads import MAX_HEAD_BYTES, MalformedError, read_trailers
+from phasegate_proxy.wire.http2_blanks import tolerator
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\n"
 MAX_STREAMS = 128
@@ -53,6 +54,9 @@ _CONFIGURATION = ngh2.Configuration(
     # Above our own limit, so that a head slightly too large costs a stream and not a connection.
     max_inbound_header_list_size=2 * MAX_HEAD_BYTES,
     max_send_header_block_length=4 * MAX_HEAD_BYTES,
+)
+_tolerate_blanks = tolerator(
+    ngh2.Connection(ngh2.Role.CLIENT, _CONFIGURATION), ngh2.Connection(ngh2.Role.CLIENT)
 )
 _SERVER_SETTINGS = {
     Setting.MAX_HEADER_LIST_SIZE: MAX_HEAD_BYTES,
@@ -191,6 +195,7 @@ class Http2Connection(Connection, Generic[S]):
     def __init__(self, *, is_server: bool) -> None:
         role = ngh2.Role.SERVER if is_server else ngh2.Role.CLIENT
         self.session = ngh2.Connection(role, _CONFIGURATION)
+        _tolerate_blanks(self.session)
         self.streams: dict[int, S] = {}
         self.blocked: set[S] = set()
         self.is_congested = False
