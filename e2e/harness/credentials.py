@@ -50,18 +50,18 @@ class Certificate:
         key.write_bytes(self.key_pem)
         return certificate, key
 
-    def _present_in(self, context: ssl.SSLContext) -> ssl.SSLContext:
+    def present_in(self, context: ssl.SSLContext) -> ssl.SSLContext:
         with tempfile.TemporaryDirectory() as folder:
             context.load_cert_chain(*self.save(Path(folder), "tls"))
         return context
 
     def server_context(self) -> ssl.SSLContext:
-        return self._present_in(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+        return self.present_in(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
 
     def client_context(self, identity: "Certificate | None" = None) -> ssl.SSLContext:
         """A context that trusts only this authority, and presents `identity` if asked."""
         context = ssl.create_default_context(cadata=self.pem.decode())
-        return identity._present_in(context) if identity else context
+        return identity.present_in(context) if identity else context
 
 
 def authority(name: str = "Test root", parent: Certificate | None = None) -> Certificate:

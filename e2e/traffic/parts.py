@@ -1,6 +1,7 @@
 """What the traffic tests share: manifests, real clients and a view of the workers."""
 
 import contextlib
+import ssl
 import subprocess
 import threading
 
@@ -31,6 +32,23 @@ def app(*endpoints, **options):
 
 def relayed(**settings):
     return manifests.policy(content={"proxy": settings})
+
+
+def passed_through(backend, allowed=True):
+    return [
+        manifests.ingress("raw", "raw.test", {"/": "raw"}),
+        manifests.service("raw", backend),
+        manifests.policy("raw", "raw", tls={"passthrough": True}),
+        manifests.platform_policy(tls={"allowPassthrough": allowed}),
+    ]
+
+
+def hello(name):
+    outgoing = ssl.MemoryBIO()
+    handshake = trusting_context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=name)
+    with contextlib.suppress(ssl.SSLWantReadError):
+        handshake.do_handshake()
+    return outgoing.read()
 
 
 def curl_command(gateway, mode, *options, target="/"):

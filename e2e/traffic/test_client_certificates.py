@@ -97,7 +97,7 @@ def test_a_resumed_session_proves_only_what_it_first_did(gateway, demand, staff,
     demand(verifyDepth=0)
     context = credentials.trusting_context()
     context.maximum_version = version
-    staff.issue("alice")._present_in(context)
+    staff.issue("alice").present_in(context)
 
     def visit(name, session=None):
         with gateway.connect_tls(name, context, session=session) as client:
@@ -127,7 +127,7 @@ def test_the_refusal_can_be_a_redirect(demand, ask):
 def test_the_chain_can_be_limited(gateway, demand, staff, depth, status):
     demand(verifyDepth=depth)
     middle = credentials.authority("Middle", staff)
-    context = middle.issue("alice")._present_in(credentials.trusting_context())
+    context = middle.issue("alice").present_in(credentials.trusting_context())
     context.load_verify_locations(cadata=middle.pem.decode())  # completes the chain that it sends
     with gateway.connect_tls(context=context) as client:
         assert client.request("/", HOST).status == status

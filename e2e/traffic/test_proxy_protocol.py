@@ -9,8 +9,7 @@ from e2e.harness.backends import Echo, Scripted
 from e2e.harness.credentials import trusting_context
 from e2e.harness.gateway import Gateway
 from e2e.harness.wire import Wire, head
-from e2e.traffic.parts import HOST_LINE, app, curl
-from e2e.traffic.test_tls import hello, passed_through
+from e2e.traffic.parts import HOST_LINE, app, curl, hello, passed_through
 
 V1 = b"PROXY TCP4 203.0.113.5 10.0.0.1 4711 443\r\n"
 V2 = b"\r\n\r\n\0\r\nQUIT\n"

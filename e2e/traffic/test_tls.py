@@ -9,11 +9,10 @@ from cryptography import x509
 
 from e2e.harness import credentials, manifests
 from e2e.harness.backends import Echo
-from e2e.harness.credentials import trusting_context
 from e2e.harness.manifests import HOST
 from e2e.harness.tools import tool
 from e2e.harness.wire import Wire, head
-from e2e.traffic.parts import HOST_LINE
+from e2e.traffic.parts import HOST_LINE, hello, passed_through
 
 DEFAULT = "CN=Phasegate default certificate"
 CHALLENGE = "/.well-known/acme-challenge/t_1-A"
@@ -166,25 +165,8 @@ def test_a_challenge_reaches_its_solver_and_nothing_else_opens(gateway, own, sit
             assert client.request(target, HOST).status == 403
 
 
-def hello(name):
-    outgoing = ssl.MemoryBIO()
-    handshake = trusting_context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=name)
-    with pytest.raises(ssl.SSLWantReadError):
-        handshake.do_handshake()
-    return outgoing.read()
-
-
 def connect_raw(gateway):
     return Wire(socket.create_connection(("127.0.0.1", gateway.https_port)))
-
-
-def passed_through(backend, allowed=True):
-    return [
-        manifests.ingress("raw", "raw.test", {"/": "raw"}),
-        manifests.service("raw", backend),
-        manifests.policy("raw", "raw", tls={"passthrough": True}),
-        manifests.platform_policy(tls={"allowPassthrough": allowed}),
-    ]
 
 
 @pytest.mark.parametrize("has_special_hosts", [False, True])
