@@ -51,6 +51,9 @@ def test_a_hundred_changes_and_a_rolling_update_fail_nothing(run_gateway, own, r
                 answers["h2"] += 1
                 stream += 2
 
+    def revision():
+        return int(gateway.request().echoed.header("x-revision"))
+
     def all_answered_since(before):
         for load in loads:
             assert not load.done(), load.exception()
@@ -65,7 +68,9 @@ def test_a_hundred_changes_and_a_rolling_update_fail_nothing(run_gateway, own, r
                 if number % CHANGES_PER_ENDPOINT == 0:
                     leaving = pods.popleft()
                     pods.append(own(Echo()))
-                gateway.apply(objects(number))
+                # Only before an endpoint stops is it worth asking every worker.
+                (gateway.apply if leaving else gateway.write)(objects(number))
+                wait_until(lambda number=number: revision() == number)
                 assert echoes(websocket)
                 if leaving:  # as a pod does, it finishes its requests first
                     before = answers.copy()
@@ -75,5 +80,4 @@ def test_a_hundred_changes_and_a_rolling_update_fail_nothing(run_gateway, own, r
             is_over.set()
     for load in loads:
         load.result()
-    assert gateway.request().echoed.header("x-revision") == str(CHANGES)
     assert all(pod.requests for pod in list(pods)[:-1])

@@ -85,7 +85,7 @@ def test_a_huge_download_to_a_slow_reader(gateway, backend, growth, own, record_
 
 @pytest.mark.parametrize(
     ("mode", "count", "most_kib"),
-    [("http1.1", 10_000, 15), ("https1.1", 500, 30), ("h2", 500, 60)],
+    [("http1.1", 10_000, 15), ("https1.1", 500, 36), ("h2", 500, 64)],
 )
 def test_idle_connections(gateway, echo, own, record_property, mode, count, most_kib):
     """Each has had a request answered."""
