@@ -11,7 +11,7 @@ from bench.soak.system import System
 from bench.soak.verdicts import Finding
 from e2e.harness.processes import memory_mib
 
-_MIB_OF_SLACK, _FILES_OF_SLACK = 8, 20
+_MIB_OF_SLACK, _FILES_OF_SLACK = 8, 64  # connection pools grow and shrink with every stall
 
 
 class Resources:

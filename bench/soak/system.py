@@ -81,7 +81,7 @@ class System(ExitStack):
         return manifests.endpoint_slice("web", self.endpoints[turn % 2], name="web")
 
     def _create_objects(self) -> None:
-        policies = {**revised(0), COSTLY: {"access": [_SLOW_CHECK]}}
+        policies = {**revised(0), COSTLY: {"access": [_SLOW_CHECK] * 5}}
         self.cluster.apply(
             manifests.service("web"),
             self.endpoint_slice(0),
