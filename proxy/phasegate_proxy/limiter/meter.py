@@ -283,7 +283,8 @@ class Account:
     def _remember_refusal(self, cost: int, room: int, retry: float) -> None:
         meter = self.meter
         self.refused_cost, self.refused_room, self.refusal_ages_at = cost, room, 0.0
-        # Counted from the asking, so that an exact limit never refuses for too long.
+        # Less its rounding, and counted from the asking, so that it never refuses for too long.
+        retry -= 2e-6
         self.refused_until = self.asked_at + retry
         if meter.leases:  # the jitter makes workers take turns
             retry = max(retry, meter.rule.pause * random.uniform(0.5, 1.5))
