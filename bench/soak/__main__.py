@@ -64,7 +64,7 @@ async def soak(system: System, seconds: float) -> list[Finding]:
         Finding(not trespassers, f"past a guard in {churn.edits} edits: {trespassers or 'none'}"),
         *verdicts.on_limits(traffic, faults),
         *resources.findings(),
-        *[finding async for finding in overload(system.proxies[0], min(30, 6 + seconds / 60))],
+        *[finding async for finding in overload(system.proxies[0], min(30, 3 + seconds / 60))],
         *verdicts.on_logs(system.folder),
     ]
 

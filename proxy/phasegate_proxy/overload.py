@@ -11,7 +11,8 @@ import math
 from phasegate_proxy.request import Reply, refusal
 
 _LONG_TURN = 0.25
-_LONG_TURNS_IN_A_ROW = 3
+_MOST_FROM_ONE_TURN = 0.5
+_MOST_STRAIN = 0.75
 _SERVING_TIME = 0.1
 _CALM = 1.0
 _OVERLOADED = refusal(503, "the proxy is overloaded", b"\r\nRetry-After: 1")
@@ -23,22 +24,29 @@ class Overload:
     def __init__(self) -> None:
         self.sheds_after = math.inf
         """A request that starts later is refused."""
-        self.shed = 0
+        self.shed = self._shed_before = 0
+        self._strain = 0.0
+        """Grows with long turns and wanes with short ones, which come between even in overload."""
         self._cpu_time = math.inf
-        self._long_turns = 0
-        self._shed_before = 0
-        self._ends_at = 0.0
+        self._observed_at = self._ends_at = 0.0
 
     def refuse(self) -> Reply:
         self.shed += 1
         return _OVERLOADED
 
+    def excuse(self, cpu_seconds: float) -> None:
+        """That much of this turn was not spent on traffic."""
+        self._cpu_time += cpu_seconds
+
     def observe(self, now: float, cpu_time: float) -> None:
-        """Call this from a timer that is much shorter than the time for serving."""
-        self._long_turns = self._long_turns + 1 if cpu_time - self._cpu_time > _LONG_TURN else 0
-        if self._long_turns >= _LONG_TURNS_IN_A_ROW or self.shed > self._shed_before:
+        """Call this from a timer that is shorter than the time for serving."""
+        if (turn := cpu_time - self._cpu_time) > _LONG_TURN:
+            self._strain = min(self._strain + min(turn, _MOST_FROM_ONE_TURN), _MOST_STRAIN)
+        else:
+            self._strain = max(self._strain - (now - self._observed_at), 0)
+        if self._strain == _MOST_STRAIN or self.shed > self._shed_before:
             if self.sheds_after == math.inf:
                 logger.warning("a worker is overloaded, and answers part of its requests with 503")
             self._ends_at = now + _CALM
-        self._cpu_time, self._shed_before = cpu_time, self.shed
+        self._observed_at, self._cpu_time, self._shed_before = now, cpu_time, self.shed
         self.sheds_after = now + _SERVING_TIME if now < self._ends_at else math.inf

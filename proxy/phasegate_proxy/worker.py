@@ -144,7 +144,9 @@ class Worker:
     async def _obey(self, sockets: dict[str, socket.socket]) -> None:
         async for message in self._channel.messages():
             if isinstance(message, Configure):
+                cpu_time = time.thread_time()
                 await self._scripts.apply(message.update)
+                self._gateway.overload.excuse(time.thread_time() - cpu_time)
                 self._listeners.renew_handshakes()
                 while sockets:  # not before there are routes
                     scheme, listener = sockets.popitem()

@@ -19,7 +19,7 @@ def after(turns):
     "turns",
     [
         [(0.2, 0.2)] * 1000,
-        [(9, 9), (3, 3), (0.05, 0.01)] * 10 + [(9, 9)],
+        [(9, 9), *[(0.05, 0.04)] * 10] * 10,
         [(5, 0.02)] * 100,
     ],
     ids=["saturated with a short queue", "large jobs", "starved of CPU"],
@@ -29,8 +29,17 @@ def test_what_is_not_overload(turns, caplog):
     assert not caplog.records
 
 
+def test_one_large_configuration_after_another_is_not_overload():
+    overload = Overload()
+    for second in range(10):
+        overload.excuse(0.9)
+        overload.observe(second, second)
+        assert overload.sheds_after == math.inf
+
+
 def test_shedding_lasts_until_a_second_passes_without_it(caplog):
-    overload = after([(0.5, 0.5)] * 3)
+    overload = after([(0.4, 0.4), (0.1, 0.05), (1.0, 1.0)])
+    assert overload.sheds_after < math.inf
     for turn in range(100):
         now = 2 + turn / 8
         overload.refuse()
