@@ -74,6 +74,7 @@ _VARIABLES = {
     "request.query": (_TEXTS, "query_map"),
     "request.cookies": (_TEXTS, "cookie_map"),
     "client.ip": (_TEXT, "client_ip"),
+    "client.behindUntrustedProxy": (cel.Type.BOOL, "is_behind_untrusted_proxy"),
     "client.cert": (_VALUES, "client_cert"),
     "claims": (_VALUES, "claims"),
     "vars": (_VALUES, "vars"),

@@ -160,3 +160,24 @@ def test_the_access_log(compat):
     line += rf"\[{compat.namespace}-web-80\]"
     log = compat.gateway.folder / "access.log"
     assert wait_until(lambda: re.search(line, log.read_text()), "ingress-nginx's line")
+
+
+@pytest.mark.parametrize(
+    "annotations",
+    [
+        {"whitelist-source-range": "127.0.0.0/8"},
+        {"denylist-source-range": "203.0.113.0/24"},
+        {"limit-rps": "100", "limit-whitelist": "127.0.0.0/8"},
+        {"configuration-snippet": "if ($remote_addr !~ ^127) { return 404; }"},
+        {"server-snippet": "location /inside { allow 10.0.0.0/8; deny all; }"},
+    ],
+    ids=lambda annotations: next(iter(annotations)),
+)
+def test_an_untrusted_balancers_address_is_not_taken_for_its_clients(compat, annotations):
+    keys = controller(use_forwarded_headers="true", proxy_real_ip_cidr="127.0.0.1")
+    compat.serve(annotations, keys, compat.ingress(name="open", host="open.example.org"))
+    forwarded = {"X-Forwarded-For": "203.0.113.9"}
+    refusal = compat.get("/inside", forwarded)
+    assert refusal.status == 403 and b"--trusted-proxy" in refusal.body
+    assert compat.who() == compat.who("/", forwarded, client="127.0.0.2") == "web"
+    assert compat.who("/", forwarded, host="open.example.org") == "web"

@@ -23,6 +23,7 @@ REASONS = {status.value: status.phrase for status in HTTPStatus}
 _NOTHING: Mapping[str, Any] = {}
 _host_headers = fields.finder(b"host")
 _cookie_headers = fields.finder(b"cookie")
+_chains = fields.finder(b"x-forwarded-for")
 
 
 class Reply(Struct, frozen=True):
@@ -141,6 +142,12 @@ class Request(Struct, eq=False):
     def authority(self) -> str:
         """The Host header as the client sent it."""
         return b"".join(_host_headers(self.received_headers)).strip().decode("latin-1")
+
+    @property
+    def is_behind_untrusted_proxy(self) -> bool:
+        """Addresses came in `X-Forwarded-For`, and were replaced rather than extended."""
+        said = fields.tokens(_chains(self.received_headers))
+        return bool(said) and len(fields.tokens(_chains(self.first_headers))) == 1
 
     @property
     def id_text(self) -> str:

@@ -107,3 +107,11 @@ def test_workers_follow_the_cpu_limit(tmp_path, monkeypatch):
     for quota, workers in (("max 100000", 8), ("150000 100000", 2), ("2000000 100000", 20)):
         (tmp_path / "cpu.max").write_text(quota)
         assert allowed_cpus(tmp_path) == workers
+
+
+@pytest.mark.parametrize(("peer", "status"), [("10.0.0.1", 200), ("192.168.0.1", 403)])
+def test_an_expression_can_tell_that_a_forwarder_is_not_trusted(start, peer, status):
+    guard = policy(access=[{"require": "!client.behindUntrustedProxy"}])
+    proxy = start(app(guard), trusted=["10.0.0.0/8"])
+    assert proxy.fetch("/", f"X-Forwarded-For: {peer}", client=proxy.connect(peer)).status == status
+    assert proxy.fetch("/", client=proxy.connect(peer)).status == 200

@@ -44,6 +44,8 @@ class Controller:
         self.values, self.last_good = {}, {}
         for key, text in written.items():
             if text:
+                if why := why_ignored(key, text):
+                    self.problems.append(Problem("warning", "Unsupported", f"data.{key}", why))
                 self._take(key, text, earlier.get(key))
         self.policy = self._shared_policy(data)
         return before != self.values
@@ -51,8 +53,6 @@ class Controller:
     def _take(self, key: str, text: str, earlier: str | None) -> None:
         field = f"data.{key}"
         if key not in KEYS:
-            if why := why_ignored(key, text):
-                self.problems.append(Problem("warning", "Unsupported", field, why))
             return
         try:
             self.values[key], self.last_good[key] = KEYS[key].parse(text), text

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from phasegate_core.spec.fields import Spec
 from phasegate_core.spec.validation import Reading
 from phasegate_operator.render.interface import ObjectKey, Settings
-from phasegate_operator.render.nginx import variables
+from phasegate_operator.render.nginx import balancer, variables
 from phasegate_operator.render.nginx.row import Finding, Verdict, field_of
 from phasegate_operator.render.nginx.table import DEFAULTS, ROWS
 from phasegate_operator.render.objects import Data, texts
@@ -219,6 +219,8 @@ class Draft:
             phase = slot.partition(".")[0]
             steps = spec.setdefault(phase, [])
             for name, step in policy.steps[slot]:
-                origins[f"spec.{phase}[{len(steps)}]"] = field_of(name)
-                steps.append(step)
+                guard = balancer.guard_before(step, phase, self.configured)
+                for each in (guard, step) if guard else (step,):
+                    origins[f"spec.{phase}[{len(steps)}]"] = field_of(name)
+                    steps.append(each)
         return DerivedPolicy(suffix, spec | policy.settings, origins, bool(scope.host_wide))

@@ -43,6 +43,13 @@ OWN_KEYS = [
     Row("block-cidrs", v.networks, "These clients get 403 from every Ingress.", guard=True),
     Row("disable-access-log", v.boolean, "No request is logged.", "false"),
     Row("ssl-protocols", v.listed(v.text), "The versions allowed, of TLSv1.2 and TLSv1.3."),
+    Row("use-forwarded-headers", v.boolean,
+        "Where an annotation or one of these keys checks the client's address, a request with "
+        "`X-Forwarded-For` from a peer that is not in `--trusted-proxy` gets 403.", "false"),
+    Row("enable-real-ip", v.boolean, "The same.", "false"),
+    Row("proxy-real-ip-cidr", v.networks, "Narrows that to these peers. It trusts nobody."),
+    Row("use-proxy-protocol", v.boolean,
+        "Turns that off, since addresses come another way. It needs `--proxy-protocol`.", "false"),
 ]
 UNSUPPORTED_GUARDS = [
     *(Row(key, _untranslated, "", guard=True) for key in (
@@ -86,10 +93,10 @@ def setting(values: Mapping[str, Any], key: str) -> Any:
 
 
 def why_ignored(key: str, text: str) -> str | None:
-    """What to say about a key that is not in `KEYS`, if anything is lost."""
+    """What to say about a key, if anything is lost."""
     if key in OPTIONS:
-        advice = f"is not read; make sure that the proxy has {OPTIONS[key]}"
+        advice = f"does not configure the proxy; make sure that it has {OPTIONS[key]}"
         if OPTIONS[key].startswith(("--trusted-proxy", "--proxy-protocol")):
-            advice += ", or source ranges and limits will see the load balancer's address"
+            advice += ", or source ranges will refuse all that comes through the load balancer"
         return None if text == "false" else advice
-    return None if _UNNEEDED.fullmatch(key) else "has no effect here"
+    return None if key in KEYS or _UNNEEDED.fullmatch(key) else "has no effect here"

@@ -97,7 +97,7 @@ def annotations_page() -> str:
         _CONFIG_MAP,
         _table(("Key", "Default", "Effect"), map(_cells, OWN_KEYS)),
         _table(("Key", "Gives the default of"), twins),
-        _table(("Key with no effect", "Option of the proxy to use instead"), options),
+        _table(("Key", "Option of the proxy that takes its place"), options),
         _CLOSING_KEYS.format(keys=_code(row.name for row in UNSUPPORTED_GUARDS)),
     ]
     return "\n".join(parts)
