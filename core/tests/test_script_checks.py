@@ -169,3 +169,43 @@ def test_headers_are_followed_through_any_number_of_functions():
     chain = "".join(f"def f{n}(h):\n h['a{n}'] = 1\n f{n + 1}(h)\n" for n in range(1000))
     source = f"{chain}def f1000(h): pass\ndef access(ctx): f0(ctx.request.headers)"
     assert len(bundle(hook=source).scripts["hook"].hooks["access"]) == 1000
+
+
+CHECKS = "import asyncio, util\nfrom util import known\nasync def check(ctx): pass\n"
+UTIL = "async def known(ctx): pass"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("check(ctx)", "check() does nothing without `await`"),
+        ("if not util.known(ctx): return ctx.deny()", "known() does nothing"),
+        ("if ctx.claims and known(ctx): return", "known() does nothing"),
+        ("ok = check(ctx)\n if not ok: return ctx.deny()", "check() does nothing"),
+        ("if not ctx.cluster('seen').add('a', 1, 60): return ctx.deny()", "add() does nothing"),
+        ("if ctx.request.body() == b'': return ctx.deny()", "body() does nothing"),
+        ("ctx.sleep(1)", "sleep() does nothing"),
+        ("ctx.http.post('http://audit')", "post() does nothing"),
+        ("await ctx.backend.fetch(f'/users?id={ctx.claims}')", "as `query={...}`"),
+        ("ctx.request.path = '/index.php?p=' + ctx.request.path", "`ctx.request.query`"),
+    ],
+)
+def test_code_that_cannot_do_what_it_says_is_refused(body, message):
+    (mistake,) = mistakes(f"{CHECKS}async def access(ctx):\n {body}", util=UTIL)
+    assert mistake.startswith("line 5: ") and message in mistake
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return ctx.claims and check(ctx)",
+        "if not await check(ctx): return ctx.deny()",
+        "call = check(ctx)\n if call: await call",
+        "call = check(ctx)\n async def later(): await call",
+        "await asyncio.gather(check(ctx), ctx.sleep(1))",
+        "async with ctx.http.get('http://a?b') as reply: pass",
+        "await ctx.backend.fetch(ctx.request.target.partition('?')[0])",
+    ],
+)
+def test_an_await_may_come_later(body):
+    assert not mistakes(f"{CHECKS}async def access(ctx):\n {body}", util=UTIL)

@@ -6,6 +6,7 @@ from hashlib import sha256
 from phasegate_core.scripts.blocking import refuse_blocking_calls
 from phasegate_core.scripts.headers import HeaderSearch
 from phasegate_core.scripts.module import Mistake, Module
+from phasegate_core.scripts.slips import refuse_slips
 from phasegate_core.snapshot import ScriptRevision
 
 
@@ -17,6 +18,7 @@ class Bundle:
         for name in modules.keys() - self.helpers:
             modules[name].check_hooks()
         refuse_blocking_calls(modules.values())
+        refuse_slips(modules.values())
         self.mistakes: list[Mistake] = sorted(m for each in modules.values() for m in each.mistakes)
 
         needs = {name: _with_imports(name, modules) for name in modules}
