@@ -373,3 +373,19 @@ def test_log_hooks_that_never_end_cannot_pile_up(run, monkeypatch):
     proxy = run("async def log(ctx): await ctx.sleep(3600)")
     assert [proxy.fetch().status for _ in range(5)] == [200] * 5
     assert len(proxy.logged) == 3
+
+
+@pytest.mark.parametrize(
+    ("statement", "given"),
+    [
+        ("ctx.request.headers.update(ctx.params['h'])", {"X-User": "ann"}),
+        ("for name, v in ctx.params['h'].items(): ctx.request.headers[name] = v", {"X-User": "a"}),
+        ("for name in ctx.params['h']: ctx.request.headers[name] = 'ann'", ["X-User"]),
+        ("ctx.request.headers[ctx.params.get('h', 'X-Other')] = 'ann'", "X-User"),
+        ("ctx.request.headers[ctx.params.get('other', 'X-User')] = 'ann'", "unused"),
+    ],
+)
+def test_a_header_that_params_name_cannot_be_forged(run, statement, given):
+    step = {"when": "false", "script": {"name": "hook", "params": {"h": given}}}
+    proxy = run(f"def access(ctx):\n {statement}", step)
+    assert proxy.fetch("/", "X-User: root").sent.header("x-user") is None

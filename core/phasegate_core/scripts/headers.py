@@ -19,8 +19,9 @@ _Variable = tuple[Function | None, str]
 
 
 def with_params(names: Collection[str], params: Mapping[str, Any]) -> list[str]:
-    """`{key}` among a hook's headers stands for the name in `ctx.params[key]`."""
-    found = (params.get(name[1:-1]) if name.startswith("{") else name for name in names)
+    """`{key}` among a hook's headers stands for the name, names or keys in `ctx.params[key]`."""
+    given = (params.get(name[1:-1]) if name.startswith("{") else name for name in names)
+    found = (n for each in given for n in (each if isinstance(each, Mapping | list) else [each]))
     return [name for name in found if isinstance(name, str) and name.isascii() and name]
 
 
@@ -102,6 +103,8 @@ class HeaderSearch:
             if isinstance(node, ast.Tuple | ast.List | ast.Set | ast.Dict):
                 members = node.keys if isinstance(node, ast.Dict) else node.elts
                 more: list[_Place] = [(_key_of(member), function) for member in members if member]
+            elif isinstance(node, ast.Call) and _is_param_lookup(node):
+                more = [(default, function) for default in node.args[1:]]
             else:
                 more = self._values.get(self._variable((node, function)), [])
             places += (place for place in more if place not in seen)
@@ -134,6 +137,15 @@ class HeaderSearch:
                     value=ast.Attribute(attr="params"), slice=ast.Constant(str(name))
                 ):
                     yield f"{{{name}}}"
+                case ast.Call(args=[ast.Constant(str(name)), *_]) if _is_param_lookup(node):
+                    yield f"{{{name}}}"
+
+
+def _is_param_lookup(call: ast.Call) -> bool:
+    match call.func:
+        case ast.Attribute(value=ast.Attribute(attr="params"), attr="get"):
+            return True
+    return False
 
 
 def _key_of(member: ast.AST) -> ast.AST:
