@@ -262,7 +262,7 @@ class Script:
 
 class _Facilities(Facilities):
     def report(
-        self, script: str, activity: str, error: BaseException, request: Request | None = None
+        self, script: str, activity: str, error: BaseException, *_: Any, **__: Any
     ) -> NoReturn:
         raise error
 

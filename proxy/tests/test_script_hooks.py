@@ -389,3 +389,11 @@ def test_a_header_that_params_name_cannot_be_forged(run, statement, given):
     step = {"when": "false", "script": {"name": "hook", "params": {"h": given}}}
     proxy = run(f"def access(ctx):\n {statement}", step)
     assert proxy.fetch("/", "X-User: root").sent.header("x-user") is None
+
+
+def test_an_error_repeats_no_credential(start, caplog):
+    step = {"script": {"name": "hook", "secretParams": {"t": {"name": "keys", "key": "t"}}}}
+    source = "def access(ctx): {}[ctx.params['t'], ctx.request.headers['x-api-key']]"
+    proxy = start(app(running(source, step), secret("keys", {"t": b"our-token\n"})))
+    assert proxy.fetch("/", "X-API-Key: their-key").status == 500
+    assert caplog.messages[-1].endswith("KeyError: ('REDACTED', 'REDACTED')")

@@ -43,6 +43,8 @@ class ScriptStep(Struct, frozen=True, kw_only=True):
     platform: bool
     params: Mapping[str, Any]
     facilities: Facilities
+    secrets: tuple[bytes, ...] = ()
+    """The values of its `secretParams`, which no error may repeat."""
 
 
 @withholding(
@@ -268,7 +270,7 @@ async def _pieces(body: Pieces, step: ScriptStep, request: Request) -> AsyncGene
             for piece in body:
                 yield _bytes(piece)
     except BaseException as error:
-        step.facilities.report(step.script, step.phase, error, request)
+        step.facilities.report(step.script, step.phase, error, request, step.secrets)
         raise BrokenStreamError from None
     finally:
         if isinstance(body, AsyncGenerator):

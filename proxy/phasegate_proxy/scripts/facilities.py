@@ -5,9 +5,11 @@ import logging
 import sys
 import traceback
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from phasegate_proxy.outbound import Outbound
+from phasegate_proxy.redaction import scrubber
 from phasegate_proxy.request import Request
 from phasegate_proxy.scripts.budget import MARK
 from phasegate_proxy.scripts.calls import Fetch
@@ -33,15 +35,24 @@ class Facilities:
         self.errors = Counter[tuple[str, str]]()
 
     def report(
-        self, script: str, activity: str, error: BaseException, request: Request | None = None
+        self,
+        script: str,
+        activity: str,
+        error: BaseException,
+        request: Request | None = None,
+        secrets: Iterable[bytes] = (),
     ) -> None:
         """Log what script code raised. Raises it again if it only means that its caller ended."""
         if isinstance(error, GeneratorExit) or _is_cancellation(error):
             raise error
         self.errors[script, activity] += 1
-        ScriptLogger(script, request).error("%s failed: %s", activity, describe(error))
+        cause = describe(error)
         if request:
+            # Errors quote values, as a KeyError does the API key that a table lacks.
+            scrub = scrubber(request.received_headers, request.target, secrets)
+            cause = scrub(cause.encode(errors="backslashreplace"))
             request.failure = request.failure or f"script {script} failed in {activity}"
+        ScriptLogger(script, request).error("%s failed: %s", activity, cause)
 
 
 class ScriptLogger(logging.LoggerAdapter[logging.Logger]):

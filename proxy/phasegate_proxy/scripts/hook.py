@@ -102,7 +102,7 @@ class Hook:
             return refusal(error.status, str(error))
         if isinstance(error, Overrun):
             self._rests_until, self._needs_care = monotonic() + budget.DEFAULT, True
-        step.facilities.report(step.script, step.phase, error, request)
+        step.facilities.report(step.script, step.phase, error, request, step.secrets)
         # A response hook often misses what a refusal kept from being set. The refusal stands.
         return None if step.phase == "response" and request.refused_by else FAULT
 

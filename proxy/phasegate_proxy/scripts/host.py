@@ -112,6 +112,7 @@ class Scripts:
             namespace=context.id.partition("/")[0],
             platform=context.platform,
             params=frozen(settings.all_params(context.secrets)),
+            secrets=tuple(context.secrets[ref.id] for ref in settings.secret_params.values()),
             facilities=self._facilities,
         )
         return program.hook(step, settings.sets_headers).run
