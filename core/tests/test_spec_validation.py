@@ -32,6 +32,11 @@ def read(text):
         ("rewrite: [{headers: {set: {a b: c}}}]", "rewrite[0].headers.set.a b", "only letters"),
         ("rewrite: [{redirect: {to: /, status: 200}}]", "rewrite[0].redirect.status", "one of 301"),
         ("rewrite: [{path: {regex: (, to: /}}]", "rewrite[0].path.regex", "not a valid"),
+        (r"rewrite: [{path: {regex: (.), to: '/\1'}}]", "rewrite[0].path.to", "as $1 to $9"),
+        ("rewrite: [{path: {regex: (.), to: '/${1}'}}]", "rewrite[0].path.to", "as $1 to $9"),
+        ("rewrite: [{path: {regex: '(?<a>.)', to: /$a}}]", "rewrite[0].path.to", "as $1 to $9"),
+        ("rewrite: [{path: {prefix: /a/*, to: /}}]", "rewrite[0].path", "need `regex`"),
+        ("rewrite: [{path: {prefix: /a, to: /$1}}]", "rewrite[0].path", "need `regex`"),
         ("targetRefs: []", "targetRefs", "1 or more"),
     ],
 )

@@ -38,8 +38,12 @@ class PathRewrite(Spec, frozen=True, kw_only=True):
                 marks = split_replacement(text)[1::2]
                 if any(mark[0] == "$" and int(mark[1]) > groups for mark in marks):
                     yield field, f"names a group that `regex` lacks; it has {groups}"
+                if other := _other_reference(self.regex, "x".join(split_replacement(text)[::2])):
+                    yield field, f"{other} would be sent as it is; write a group as $1 to $9"
         elif not (self.prefix or "").startswith("/"):
             yield "prefix", "must start with /"
+        elif "*" in (self.prefix or "") or re.search(r"\$[0-9]", self.to):
+            yield "", "`prefix` keeps the rest of the path; wildcards and groups need `regex`"
         elif self.query is not None or self.redirect or not self.keep_query or "{{" in self.to:
             yield "", "templates, `query`, `keepQuery` and `redirect` need `regex`"
         if self.redirect:
@@ -51,6 +55,13 @@ class PathRewrite(Spec, frozen=True, kw_only=True):
             yield "to", "cannot hold ? or #; change the query with `query`"
         if {".", ".."} & set(plain.split("/")):
             yield "to", "cannot hold a . or .. segment"
+
+
+def _other_reference(regex: str, text: str) -> str | None:
+    """A group of `regex`, as sed, Python or nginx would name it."""
+    named = "".join(rf"|\$\{{?{name}\b\}}?" for name in re.findall(r"\(\?P?<(\w+)>", regex))
+    found = re.search(rf"\\[0-9]|\\g<\w+>|\$\{{[0-9]\}}{named}", text)
+    return found[0] if found else None
 
 
 class EarlyAnswer(Respond, frozen=True, kw_only=True):
