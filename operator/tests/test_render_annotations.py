@@ -242,3 +242,22 @@ def test_work_grows_no_faster_than_the_number_of_ingresses(hosts):
 
     calls(1)
     assert calls(200) < 10.2 * calls(20)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "reasons"),
+    [
+        ({"ingress.kubernetes.io/whitelist-source-range": "10.0.0.0/8"}, {"Unsupported", "Closed"}),
+        ({"ngnix.ingress.kubernetes.io/auth-url": "http://judge"}, {"Unsupported", "Closed"}),
+        ({"ingress.kubernetes.io/rewrite-target": "/"}, {"Unsupported"}),
+        (
+            {"ingress.kubernetes.io/ssl-redirect": "true"} | annotated({"ssl-redirect": "true"}),
+            set(),
+        ),
+        ({"alb.ingress.kubernetes.io/auth-type": "oidc"}, set()),
+    ],
+)
+def test_an_annotation_under_nearly_the_right_prefix_is_not_lost(annotations, reasons):
+    manifest = m.ingress(annotations=annotations)
+    cluster = Cluster(manifest, *m.service("web"))
+    assert set(cluster.reasons(manifest)) == reasons

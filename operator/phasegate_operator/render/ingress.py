@@ -9,6 +9,7 @@ from phasegate_core.paths import BadPathError
 from phasegate_core.snapshot import ANY_HOST
 from phasegate_core.spec.validation import closest
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem
+from phasegate_operator.render.nginx.prefixes import misplaced_annotations
 from phasegate_operator.render.nginx.row import PREFIX
 from phasegate_operator.render.objects import invalid, read, read_envelope
 from phasegate_operator.render.routes import (
@@ -85,6 +86,7 @@ def read_ingress(key: ObjectKey, manifest: Manifest) -> RouteSet:
         problems += reader.problems
     annotations = metadata.annotations
     problems += _own_annotation_problems(annotations)
+    problems += misplaced_annotations(annotations)
     # A resource backend is the one error that closes only its own route.
     fatal = (p for p in problems if p.severity == "error" and not p.field.endswith(".resource"))
     required = (name.strip() for name in annotations.get(REQUIRE_POLICY, "").split(","))

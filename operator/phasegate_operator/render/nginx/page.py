@@ -24,6 +24,9 @@ request. Another {unneeded} tune what Phasegate does not have, and {unsupported}
 | A *guard* (marked †) has a bad value, lacks what it needs, is not supported, or is slightly \
 misspelt | The Ingress answers 503, and its status says why. |
 | Any other annotation is like that | It is left out or takes its default, with a warning. |
+| The prefix is misspelt, or is the older `ingress.kubernetes.io/` | \
+Unless the right one is there too, a source range or \
+authentication closes the Ingress. Anything else gets a warning. |
 | The value is empty | As if it were not set. |
 
 Defaults for the body size, timeouts, retries and `preserve-trailing-slash` hold only in
