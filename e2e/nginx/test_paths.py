@@ -168,3 +168,8 @@ def test_a_neighbours_pattern_does_not_move_a_literal_path_from_under_its_guard(
     guarded = site.ingress({"allowlist-source-range": "10.0.0.0/8"}, {"/c+d": "web"}, name="b")
     site.serve({"use-regex": "true"}, guarded)
     assert [site.who("/c+d/x"), site.who("/ccd")] == [403, "web"]
+
+
+def test_a_rewrite_target_takes_a_named_group(site):
+    site.serve({"rewrite-target": "/v2/$rest"}, paths={"/api/(?<rest>.*)": "web"})
+    assert site.seen("/api/a/b").target == "/v2/a/b"

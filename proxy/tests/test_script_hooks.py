@@ -136,7 +136,7 @@ def test_an_error_is_logged_on_one_line_with_its_place(start, caplog):
         ("access", "ctx.backend"),
         ("response", "ctx.deny()"),
         ("response", "ctx.request.headers['a'] = 'b'"),
-        ("response", "ctx.request.body()"),
+        ("response", "return ctx.request.body()"),
         ("log", "ctx.respond(200)"),
         ("log", "ctx.response.status = 404"),
         ("log", "ctx.response.headers['a'] = 'b'"),

@@ -59,7 +59,7 @@ class PathRewrite(Spec, frozen=True, kw_only=True):
 
 def _other_reference(regex: str, text: str) -> str | None:
     """A group of `regex`, as sed, Python or nginx would name it."""
-    named = "".join(rf"|\$\{{?{name}\b\}}?" for name in re.findall(r"\(\?P?<(\w+)>", regex))
+    named = "".join(rf"|\$\{{?{name}\b\}}?" for name in compile_pattern(regex).names)
     found = re.search(rf"\\[0-9]|\\g<\w+>|\$\{{[0-9]\}}{named}", text)
     return found[0] if found else None
 

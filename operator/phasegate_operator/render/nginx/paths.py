@@ -59,9 +59,11 @@ def rewrite_settings(
     regex: str, target: str, template: Callable[[str], str], redirect: int | None = None
 ) -> dict[str, Any]:
     """nginx's `rewrite REGEX TARGET` as a `path` step. Raises `ValueError` for a bad pattern."""
-    groups = compile_pattern(regex).groups
+    pattern = compile_pattern(regex)
+    for name, number in pattern.names.items():
+        target = re.sub(rf"\$(?:{name}\b|\{{{name}\}})", f"${number}", target)
     # As in nginx, a group that the pattern lacks is empty.
-    target = _GROUP.sub(lambda group: group[0] if int(group[1]) <= groups else "", target)
+    target = _GROUP.sub(lambda group: group[0] if int(group[1]) <= pattern.groups else "", target)
     to, _, query = target.removesuffix("?").partition("?")
     settings: dict[str, Any] = {"regex": regex, "to": template(to or "/")}
     if redirect or URL.match(to):

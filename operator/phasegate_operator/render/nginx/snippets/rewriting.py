@@ -70,9 +70,6 @@ def rewrite(block: Block, directive: Directive) -> None:
     regex, target, flag, *_ = *directive.expect(2, 3), ""
     if flag not in _FLAGS:
         raise UntranslatedError(f"has the unknown flag {flag[:50]!r}")
-    pattern = compile_pattern(regex)
-    for name, number in pattern.names.items():
-        target = re.sub(rf"\$(?:{name}\b|\{{{name}\}})", f"${number}", target)
     settings = rewrite_settings(
         regex, target, lambda text: block.template(text, own_groups=True), _FLAGS[flag]
     )
