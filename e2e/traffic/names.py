@@ -4,16 +4,17 @@ import contextlib
 import socket
 import struct
 import threading
+from ipaddress import ip_address
 
 from e2e.harness.processes import free_port
 
-_A, _NO_SUCH_NAME = 1, 3
+_TYPES, _NO_SUCH_NAME = {4: 1, 6: 28}, 3
 
 
 class NameServer(contextlib.AbstractContextManager):
     def __init__(self):
         self.addresses = {}
-        """An IPv4 address for each name, or None for a name that is never answered."""
+        """The addresses of each name, or None for a name that is never answered."""
         self.asked = set()
         self._socket = socket.socket(type=socket.SOCK_DGRAM)
         self._socket.bind(("127.0.0.1", port := free_port()))
@@ -36,15 +37,13 @@ class NameServer(contextlib.AbstractContextManager):
             labels.append(query[at + 1 : at + 1 + size].decode().lower())
             at += 1 + size
         self.asked.add(name := ".".join(labels))
-        address, record = self.addresses.get(name, ""), b""
-        if address is None:
+        if (addresses := self.addresses.get(name, [])) is None:
             return None
-        if address and int.from_bytes(query[at + 1 : at + 3]) == _A:
-            record = struct.pack("!HHHIH", 0xC00C, _A, 1, 1, 4) + socket.inet_aton(address)
-        flags = 0x8180 | (0 if address else _NO_SUCH_NAME)
-        return (
-            query[:2]
-            + struct.pack("!5H", flags, 1, bool(record), 0, 0)
-            + query[12 : at + 5]
-            + record
-        )
+        kind = int.from_bytes(query[at + 1 : at + 3])
+        records = [
+            struct.pack("!HHHIH", 0xC00C, kind, 1, 1, len(address.packed)) + address.packed
+            for address in map(ip_address, addresses)
+            if _TYPES[address.version] == kind
+        ]
+        counts = struct.pack("!5H", 0x8180 | _NO_SUCH_NAME * (not addresses), 1, len(records), 0, 0)
+        return b"".join([query[:2], counts, query[12 : at + 5], *records])

@@ -73,8 +73,20 @@ def test_an_external_name_is_followed_and_holds_nothing_else_up(gateway, own, ec
     assert gateway.request("/ext").status == 503
     for address, name in (("127.0.0.1", "first"), ("127.0.0.2", "second")):
         assert answerers(gateway) == {"web"}
-        name_server.addresses["ext.example.com"] = address
+        name_server.addresses["ext.example.com"] = [address]
         wait_until(lambda name=name: answerers(gateway, 1, "/ext") == {name})
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_a_name_in_both_families_is_reached_in_either(gateway, own, name_server, host):
+    name_server.addresses["dual.example.com"] = ["::1", "127.0.0.1"]
+    port = own(Echo(host=host)).port
+    gateway.apply(
+        manifests.ingress(port=port),
+        manifests.external_service("web", "dual.example.com"),
+        relayed(retries={"attempts": 1}),
+    )
+    assert answerers(gateway) == {"web"}
 
 
 def test_ipv6_on_both_sides(run_gateway, own):

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from itertools import cycle
 
 import aiodns
 
@@ -58,14 +59,20 @@ class Destinations:
     def _resolver(self) -> aiodns.DNSResolver:
         return aiodns.DNSResolver(list(self._name_servers) or None, timeout=2, tries=2)
 
-    async def resolve(self, host: str, *, restricted: bool) -> tuple[list[str], float]:
-        """The addresses of `host` that may be used, and for how many seconds."""
+    async def resolve(self, host: str, *, restricted: bool) -> tuple[dict[str, str | None], float]:
+        """The addresses of `host` that may be used, and for how many seconds.
+
+        They are of one family. Each has a spare from the other, as a server may listen on only one.
+        """
         addresses, ttl = ([host], MAX_TTL) if is_address(host) else await self._look_up(host)
         if restricted:
             addresses = [a for a in addresses if is_open_to_tenants(a, self.own_addresses)]
             if not addresses:
                 raise ResolutionError(f"{host} is loopback, link-local or Phasegate itself")
-        return addresses, ttl
+        # They come sorted by what this machine can reach.
+        preferred = {a for a in addresses if (":" in a) == (":" in addresses[0])}
+        spares = cycle(sorted(set(addresses) - preferred))
+        return {address: next(spares, None) for address in sorted(preferred)}, ttl
 
     async def _look_up(self, name: str) -> tuple[list[str], float]:
         try:
@@ -74,6 +81,5 @@ class Destinations:
             raise ResolutionError(f"{name} does not resolve: {error.args[-1]}") from None
         if not nodes:
             raise ResolutionError(f"{name} has no address")
-        # They come sorted by what this machine can reach, so the first one's family works.
-        addresses = {node.addr[0].decode() for node in nodes if node.family == nodes[0].family}
-        return sorted(addresses), min(max(min(node.ttl for node in nodes), MIN_TTL), MAX_TTL)
+        addresses = [node.addr[0].decode() for node in nodes]
+        return addresses, min(max(min(node.ttl for node in nodes), MIN_TTL), MAX_TTL)

@@ -33,6 +33,8 @@ class Endpoint:
     def __init__(self, host: str, port: int) -> None:
         self.address = (host, port)
         self.label = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self.spare: str | None = None
+        """Its name's address in the other IP family."""
         self.pools: dict[Dial, Pool] = {}
         self.in_flight = 0
         self.failures = 0
@@ -114,6 +116,7 @@ class Backend:
             pool = Http2Pool(*endpoint.address, trust, self.owner.pools)
         else:
             pool = Http1Pool(*endpoint.address, trust, self.owner.pools, dial.wording)
+        pool.spare = endpoint.spare
         endpoint.pools[dial] = pool
         return pool
 
@@ -146,7 +149,7 @@ class Backend:
 
     async def _resolve(self) -> None:
         entry = self._entry
-        addresses: list[Address] = []
+        addresses: dict[Address, str | None] = {}
         ttls = []
         problem = ""
         for name, port in entry.endpoints:
@@ -155,8 +158,8 @@ class Backend:
                     name, restricted=entry.restricted
                 )
             except ResolutionError as error:
-                hosts, ttl, problem = [], MIN_TTL, str(error)
-            addresses += [(host, port) for host in hosts]
+                hosts, ttl, problem = {}, MIN_TTL, str(error)
+            addresses |= {(host, port): spare for host, spare in hosts.items()}
             ttls.append(ttl)
         if entry is not self._entry:
             return await self._resolve()
@@ -166,6 +169,10 @@ class Backend:
         self.resolved_until = monotonic() + min(ttls, default=inf)
         if addresses:  # otherwise the last answer outlives the outage
             self._use(addresses)
+            for address, endpoint in self._endpoints.items():
+                endpoint.spare = addresses[address]
+                for pool in endpoint.pools.values():
+                    pool.spare = endpoint.spare
         return None
 
 

@@ -85,6 +85,8 @@ class Pool(ABC):
         self.is_retired = False
         self.trust = trust
         self.watch = watch
+        self.spare: str | None = None
+        """Another address to try, if the endpoint cannot be reached at its own."""
         self._address = (host, port)
 
     @abstractmethod
@@ -105,14 +107,24 @@ class Pool(ABC):
         self.expire(monotonic())
 
     async def _open(self, factory: Callable[[], P], protocol: str) -> P:
+        try:
+            return await self._open_at(self._address, factory, protocol)
+        except OSError as error:
+            if not self.spare or isinstance(error, ssl.SSLError):
+                raise
+            return await self._open_at((self.spare, self._address[1]), factory, protocol)
+
+    async def _open_at(
+        self, address: tuple[str, int], factory: Callable[[], P], protocol: str
+    ) -> P:
         connect, trust = asyncio.get_running_loop().create_connection, self.trust
         if not trust:
-            return (await connect(factory, *self._address))[1]
+            return (await connect(factory, *address))[1]
         transport, connection = await connect(
             factory,
-            *self._address,
+            *address,
             ssl=_tls_context(replace(trust, server_name=None), protocol),
-            server_hostname=(trust.server_name or self._address[0]) if trust.sends_name else "",
+            server_hostname=(trust.server_name or address[0]) if trust.sends_name else "",
         )
         if trust.verify and trust.verify_depth is not None:
             depth = openssl.intermediates(transport.get_extra_info("ssl_object"))

@@ -88,8 +88,10 @@ async def _connect(backend: Backend, end: _End) -> None:
         await asyncio.shield(backend.refresh())
     endpoints = backend.members.endpoints
     for endpoint in random.sample(endpoints, min(len(endpoints), _DEFAULTS.retries.attempts)):
-        with suppress(OSError):
-            async with asyncio.timeout(_DEFAULTS.connect_timeout):
-                await asyncio.get_running_loop().create_connection(lambda: end, *endpoint.address)
-                return
+        own, port = endpoint.address
+        for host in filter(None, (own, endpoint.spare)):
+            with suppress(OSError):
+                async with asyncio.timeout(_DEFAULTS.connect_timeout):
+                    await asyncio.get_running_loop().create_connection(lambda: end, host, port)
+                    return
     raise ConnectionError(f"{backend.key} has no endpoint that accepts connections")
