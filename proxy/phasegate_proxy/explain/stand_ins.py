@@ -82,8 +82,8 @@ class SilentBackends(Backends):
 
 
 class _NoLookups(Destinations):
-    async def resolve(self, host: str, *, restricted: bool) -> tuple[list[str], float]:
-        return [host], inf
+    async def resolve(self, host: str, *, restricted: bool) -> tuple[dict[str, str | None], float]:
+        return {host: None}, inf
 
 
 class _Backend(Backend):
