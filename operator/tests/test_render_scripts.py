@@ -169,3 +169,19 @@ def test_switches_are_typed_and_a_faulty_one_spoils_no_other():
     assert "data.typo: is not like" in world.problems("phasegate-dict-features")[0]
     world.apply(gone=[config_map])
     assert not world.snapshot.switches
+
+
+@pytest.mark.parametrize(
+    "edit", [{"hook": "def log(ctx): pass"}, {"hook": "def judge(ctx): pass"}, {"hoko": GOOD}]
+)
+def test_an_edit_that_drops_the_platforms_hook_closes_nothing(edit):
+    world = World(scripts(hook=GOOD), platform_policy(access=[STEP]))
+    world.apply(scripts(**edit))
+    name = scripts()["metadata"]["name"]
+    for each in (world, world.restarted()):
+        assert not each.is_closed and each.sources == [GOOD]
+        assert "has no access hook, which a platform policy runs" in str(each.problems(name))
+        assert "LastGoodRevision" in str(each.problems(name))
+    world.apply(platform_policy(access=[{"require": "true"}]))
+    assert not world.problems(name)
+    assert "hook" not in world.snapshot.scripts or world.sources[0] != GOOD

@@ -5,12 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from phasegate_core.spec.fields import sees_response
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Status
 from phasegate_operator.render.links import Links, store
 from phasegate_operator.render.objects import Data, read_envelope
 from phasegate_operator.render.policies import Binding, Resolved, Revision
 from phasegate_operator.render.routes import DERIVED
-from phasegate_operator.render.scripts import Shelf
+from phasegate_operator.render.scripts import ScriptHook, Shelf, hook_of
 from phasegate_operator.render.targets import Hook
 
 _LAST_GOOD = Problem(
@@ -27,12 +28,14 @@ class Catalogue:
         self._shelf = shelf
         self._revisions: dict[ObjectKey, tuple[Revision, Status]] = {}
         self._hooks: Links[ObjectKey, Hook] = Links()
+        self._platform_scripts: dict[ObjectKey, list[ScriptHook]] = {}
         self.last_good = dict(last_good)
         """Replaced, never changed, so that a change is easy to see."""
         self.in_force: dict[ObjectKey, Resolved] = {}
         self.platform: dict[ObjectKey, Binding] = {}
 
     def read(self, key: ObjectKey, manifest: Manifest | None) -> None:
+        self._platform_scripts.pop(key, None)
         if manifest is None:
             self._revisions.pop(key, None)
             return
@@ -40,6 +43,13 @@ class Catalogue:
         metadata = read_envelope(manifest, problems)
         revision = Revision(key, manifest.get("spec"), problems, self._namespace)
         self._revisions[key] = revision, Status(uid=metadata.uid, generation=metadata.generation)
+        if revision.platform:
+            self._platform_scripts[key] = [hook_of(*use) for use in revision.scripts]
+
+    def vital_hooks(self) -> set[ScriptHook]:
+        """The script hooks that platform policies cannot do without."""
+        hooks = (hook for each in self._platform_scripts.values() for hook in each)
+        return {(name, phase) for name, phase in hooks if not sees_response(phase)}
 
     def resolve(self, key: ObjectKey) -> list[ObjectKey]:
         """Settle what is in force. Returns the Secrets and ConfigMaps that this depends on."""

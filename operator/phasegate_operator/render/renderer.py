@@ -114,14 +114,14 @@ class Renderer:
             self._start(work)
         for key, manifest in changes.items():
             self._take(key, manifest, now, work)
+        self._end_waits(now, work)
         script_memory = tables.shelf.memory
-        shelved = tables.shelf.settle(work.statuses)
+        shelved = tables.shelf.settle(work.statuses, tables.catalogue.vital_hooks())
         work.memory_changed = script_memory is not tables.shelf.memory
         if shelved.scripts:
             work.policies.update(tables.catalogue.may_run_scripts())
         # A policy on its way out is left as it is, since its Secret may have gone with it.
         work.policies = {key for key in work.policies if key not in self._waits}
-        self._end_waits(now, work)
         nginx_config = tables.nginx.last_good
         self._redo_annotations(work)
         policies = self._redo_policies(work)

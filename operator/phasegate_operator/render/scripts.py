@@ -1,7 +1,7 @@
 """The platform's labelled ConfigMaps: scripts, with their last good revisions, and switches."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import cast
 
 from msgspec import Struct
@@ -28,6 +28,13 @@ REVISIONS = 8
 _HISTORY_CHARACTERS = 2**20
 """All earlier revisions must fit, compressed, in the operator's state."""
 
+ScriptHook = tuple[str, Phase]
+
+
+def hook_of(path: str, step: Script) -> ScriptHook:
+    """What the step at this path of a policy runs."""
+    return step.name, cast(Phase, re.split(r"[.\[]", path)[1])
+
 
 class _Labelled(Struct):
     uid: str
@@ -43,6 +50,9 @@ class Shelf:
         self._touched: set[ObjectKey] = set()
         self._is_settled = False
         self._broken: dict[str, Mistake] = {}
+        self._relied_on: Set[ScriptHook] = frozenset()
+        self._lost: dict[str, Mistake] = {}
+        """By script, an edit that took away a hook which the platform relies on."""
         self._failures: Mapping[str, ScriptFailure] = {}
         self._has_new_failures = False
         self._scripts: dict[str, snapshot.Script] = {}
@@ -63,10 +73,14 @@ class Shelf:
     def note_failures(self, failures: Mapping[str, ScriptFailure]) -> None:
         self._failures, self._has_new_failures, self._is_settled = failures, True, False
 
-    def settle(self, statuses: set[ObjectKey]) -> snapshot.Update:
-        """The entries that may have changed. Adds the ConfigMaps whose status may have."""
-        if self._is_settled:
+    def settle(self, statuses: set[ObjectKey], relied_on: Set[ScriptHook]) -> snapshot.Update:
+        """The entries that may have changed. Adds the ConfigMaps whose status may have.
+
+        Without one of the hooks in `relied_on`, a platform policy would close all that it covers.
+        """
+        if self._is_settled and relied_on == self._relied_on:
             return snapshot.Update()
+        self._relied_on = relied_on
         statuses.update(self._touched, self._config_maps)
         self._touched, self._is_settled = set(), True
         old_scripts, old_broken, old_switches = self._scripts, self._broken, self._switches
@@ -96,7 +110,7 @@ class Shelf:
         vital: list[Problem] = []
         harmless: list[Problem] = []
         for path, step in steps:
-            phase = cast(Phase, re.split(r"[.\[]", path)[1])
+            _, phase = hook_of(path, step)
             if problem := self._problem(f"{path}.name", step.name, phase):
                 (harmless if sees_response(phase) else vital).append(problem)
             elif (failure := self._failure(step.name)) and not failure.running:
@@ -140,10 +154,12 @@ class Shelf:
     def _notices(self, key: ObjectKey, found: _Labelled) -> Iterator[Problem]:
         if not found.bundle:
             return
-        for name, offer in found.bundle.scripts.items():
+        lost = {n: m for n, m in self._lost.items() if self._origin(n) == key.name}
+        yield from invalid((f"data.{name}.py", str(mistake)) for name, mistake in lost.items())
+        for name, offer in (found.bundle.scripts | lost).items():
             if name not in self._scripts:
                 continue
-            field, origin = f"data.{name}.py", self._scripts[name].revisions[0].origin
+            field, origin = f"data.{name}.py", self._origin(name)
             if origin != key.name:
                 if name not in found.bundle.helpers:
                     message = f"the script of this name in ConfigMap {origin} is used instead"
@@ -154,6 +170,9 @@ class Shelf:
             if failure.running if failure else isinstance(offer, Mistake):
                 message = "the last good revision of this script stays in force"
                 yield Problem("warning", "LastGoodRevision", field, message)
+
+    def _origin(self, name: str) -> str:
+        return self.memory.revisions[name][0].origin
 
     def _read(self, key: ObjectKey, manifest: Manifest) -> _Labelled | None:
         metadata = manifest.get("metadata")
@@ -191,6 +210,8 @@ class Shelf:
             sources |= bundle.sources
             for name, offer in bundle.scripts.items():
                 offers.setdefault(name, {})[origin] = offer
+        self._lost = dict(self._lost_hooks(bundles, offers))
+        offers |= {name: {self._origin(name): mistake} for name, mistake in self._lost.items()}
         histories: dict[str, tuple[ScriptRevision, ...]] = {}
         self._broken = {}
         for name, offered in sorted(offers.items()):
@@ -222,6 +243,20 @@ class Shelf:
             )
             for name, history in histories.items()
         }
+
+    def _lost_hooks(
+        self, bundles: Mapping[str, Bundle], offers: Mapping[str, object]
+    ) -> Iterator[tuple[str, Mistake]]:
+        for name, phase in sorted(self._relied_on):
+            history = self.memory.revisions.get(name)
+            if history and phase in history[0].hooks and (home := bundles.get(history[0].origin)):
+                offer = home.scripts.get(name)
+                lacks_it = isinstance(offer, ScriptRevision) and phase not in offer.hooks
+                if lacks_it or name not in offers:
+                    yield (
+                        name,
+                        Mistake(name, 0, f"has no {phase} hook, which a platform policy runs"),
+                    )
 
 
 def _sources_of(revisions: list[ScriptRevision], sources: Mapping[str, str]) -> dict[str, str]:
