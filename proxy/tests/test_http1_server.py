@@ -43,6 +43,7 @@ def post(*headers):
         (head("GET / HTTP/1.1", "Host: user@app.example.com"), 400),
         (head("GET /a b HTTP/1.1", HOST), 400),
         (head("GET a HTTP/1.1", HOST), 400),
+        (head("delete / HTTP/1.1", HOST), 400),
         (head("GET /%00 HTTP/1.1", HOST), 400),
         (head("GET / HTTP/3.0", HOST), 505),
         (head("CONNECT app.example.com:443 HTTP/1.1", HOST), 405),

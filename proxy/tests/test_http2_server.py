@@ -124,6 +124,7 @@ def test_a_response_that_breaks_off_is_reset_after_what_did_arrive(proxy, client
         ([("host", "other.example.com")], {}),
         ([], {"path": "/a "}),
         ([], {"method": " GET"}),
+        ([], {"method": "Delete"}),
         ([(":path", "/admin")], {}),
         ([("x-a", "1"), (":protocol", "websocket")], {}),
         ([], {"path": "/ HTTP/1.1\r\nX: "}),

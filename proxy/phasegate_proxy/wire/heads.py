@@ -18,7 +18,8 @@ MAX_HEAD_BYTES = 64 * 1024
 MAX_TARGET_BYTES = 16 * 1024
 MAX_HEADERS = 256
 SERVER = b"\r\nServer: phasegate"
-METHOD = rb"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,64}"
+METHOD = rb"[!#$%&'*+.^_`|~0-9A-Z-]{1,64}"
+"""No lower case: some backends take `delete` for DELETE, which a guard on the method would not."""
 TARGET = rb"[^\0- \x7f]+"
 
 _HOP_BY_HOP = (
