@@ -71,3 +71,17 @@ def test_render_shows_steps_and_no_secret(output):
         snapshot = json.loads(result.stdout)
         assert snapshot["policies"]["shop/api"]["secrets"] == {"jwt-keys/public.pem": "<redacted>"}
         assert [each["key"] for each in snapshot["certificates"].values()] == ["<redacted>"]
+
+
+@pytest.mark.parametrize("output", ["text", "json"])
+@pytest.mark.parametrize(
+    "command", [["render"], ["explain", manifests.HOST, "-f"]], ids=["render", "explain"]
+)
+def test_a_credential_written_into_a_header_is_not_shown(tmp_path, command, output):
+    snippet = 'proxy_set_header Authorization "Bearer hush-1"; proxy_set_header X-Tier platinum;'
+    annotations = {"nginx.ingress.kubernetes.io/configuration-snippet": snippet}
+    policy = manifests.policy(rewrite=[{"query": {"set": {"api_key": "hush-2"}}}])
+    file = tmp_path / "app.yaml"
+    file.write_text(manifests.to_yaml(manifests.ingress(annotations=annotations), policy))
+    shown = phasegate(*command, file, "-o", output).output
+    assert "platinum" in shown and "REDACTED" in shown and "hush" not in shown

@@ -9,9 +9,9 @@ from operator import attrgetter
 
 from msgspec import json
 
+from phasegate_core.redaction import hide_in_headers
 from phasegate_proxy import fields
 from phasegate_proxy.access_log import Formatter, json_lines
-from phasegate_proxy.redaction import hide_in_headers
 from phasegate_proxy.request import Request
 
 Reader = Callable[[Request], object]

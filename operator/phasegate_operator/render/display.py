@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from phasegate_core.redaction import hide_in_spec
 from phasegate_core.snapshot import ANY_HOST, UNMATCHED, Host, Location, Policy, Step, Update
 from phasegate_core.spec.fields import PHASES
 from phasegate_core.spec.policy import Step as StepSpec
@@ -18,6 +19,7 @@ def as_json(update: Update) -> str:
         name: _without_bytes(msgspec.to_builtins(getattr(update, name), builtin_types=[bytes]))
         for name in ("hosts", "policies", "backends", "certificates")
     }
+    tables["policies"] = hide_in_spec(tables["policies"])
     return msgspec.json.format(msgspec.json.encode(tables), indent=2).decode()
 
 
@@ -95,7 +97,7 @@ def _always_answers(step: Step) -> bool:
 
 
 def _step_text(step: Step, key: str, policy: Policy) -> str:
-    spec = step.spec
+    spec = hide_in_spec(step.spec)
     kind = next(name for name in spec if name not in fields_of(StepSpec))
     words = [f"{kind}: {_inline(spec[kind])}"]
     words += [f"when: {condition}" for condition in (policy.when, spec.get("when")) if condition]

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from phasegate_core.explanation import Explain, Explanation, Headers, StepReport, UpstreamRequest
 from phasegate_core.paths import read_path
+from phasegate_core.redaction import hide_in_spec, scrubber
 from phasegate_core.snapshot import Snapshot
 from phasegate_proxy import fields, limiter
 from phasegate_proxy.configuration import Configuration
@@ -22,7 +23,6 @@ from phasegate_proxy.explain.witness import Witness
 from phasegate_proxy.forwarded import make_peer, read_host
 from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.pipeline import Pipeline
-from phasegate_proxy.redaction import scrubber
 from phasegate_proxy.request import Request
 from phasegate_proxy.steps.context import Services
 from phasegate_proxy.upstream.backends import Backend, Endpoint
@@ -108,6 +108,10 @@ class _Rehearsal:
             for value in policy.secrets.values()
             if value.strip() in sent
         ]
+        written: list[str] = []
+        for policy in filter(None, policies.values()):
+            hide_in_spec([step.spec for step in policy.steps], written)
+        secrets += (value.encode() for value in written)
         self._show = scrubber(question.headers, question.target, secrets)
         self._witness = Witness(question, self._show)
         self._backends = stand_ins.SilentBackends(snapshot.backends, question.backend_status)

@@ -11,6 +11,7 @@ from phasegate_core import snapshot
 from phasegate_core.explanation import Change, Explain, StepReport
 from phasegate_core.expressions import EvaluationError, compile_expression
 from phasegate_core.patterns import GaveUpError
+from phasegate_core.redaction import hide_in_spec
 from phasegate_core.spec.limits import Limit
 from phasegate_core.spec.policy import Step
 from phasegate_core.templates import as_text
@@ -100,7 +101,7 @@ class _WitnessedPolicy(CompiledPolicy):
             kind=kind,
             name=entry.spec.get("name"),
             source=_source(self._key, self._policy),
-            settings=entry.spec[kind],
+            settings=hide_in_spec(entry.spec)[kind],
         )
 
     def _build(self, step: Step, context: StepContext) -> Action:

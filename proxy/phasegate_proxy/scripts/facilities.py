@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from phasegate_core.redaction import scrubber
 from phasegate_proxy.outbound import Outbound
-from phasegate_proxy.redaction import scrubber
 from phasegate_proxy.request import Request
 from phasegate_proxy.scripts.budget import MARK
 from phasegate_proxy.scripts.calls import Fetch

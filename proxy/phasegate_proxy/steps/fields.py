@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw, json, structs
 
 from phasegate_core.expressions import EvaluationError, compile_expression
-from phasegate_proxy.redaction import hide_in_headers, hide_in_query, scrubber
+from phasegate_core.redaction import hide_in_headers, hide_in_query, scrubber
 from phasegate_proxy.request import Request
 from phasegate_proxy.steps.context import Action, StepContext
 

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 HIDDEN = "REDACTED"
 
 _WORDS = rb"auth(?!or(?!iz))|token|key|secret|pass|pwd|sig|session|credential|jwt|assertion"
 _HEADER = re.compile(rb"(?i)(\n(?=[^:]*?(?:%b|websocket-protocol))[^:]*:[ \t]*)([^\r]+)" % _WORDS)
 _ARGUMENT = re.compile(rb"(?i)([?&](?=code=|[^=&]*?(?:%b))[^=&?]*=)([^&]+)" % _WORDS)
+_NAME = re.compile(f"(?i)^(?!www-).*?(?:{_WORDS.decode()})")
 _COOKIES = re.compile(rb"(?i)(\n(?:set-)?cookie:)([^\r]*)")
 _COOKIE = re.compile(rb"(=)([^;]+)")
 _URL_HEADER = re.compile(rb"(?i)(\n(?:referer|location|[^:]*-ur[il]):[^\r?#]*[?#])([^\r]+)")
@@ -26,6 +28,28 @@ def hide_in_headers(block: bytes) -> bytes:
 
 def hide_in_query(query: bytes) -> bytes:
     return _ARGUMENT.sub(_hidden, query)
+
+
+def hide_in_spec(spec: Any, hidden: list[str] | None = None, is_named: bool = False) -> Any:
+    """`spec` without the credentials written into its headers, arguments and params.
+
+    They are added to `hidden`. A template stays, since it only says where a value comes from.
+    """
+    if isinstance(spec, list | tuple):
+        return [hide_in_spec(item, hidden, is_named) for item in spec]
+    if not isinstance(spec, dict):
+        return spec
+    shown = {}
+    for name, value in spec.items():
+        is_literal = isinstance(value, str) and len(value) >= _SHORTEST_SECRET and "{{" not in value
+        if is_named and is_literal and _NAME.match(name):
+            shown[name] = HIDDEN
+            if hidden is not None:
+                hidden.append(value)
+        else:
+            has_names = is_named or name in ("headers", "query", "params")
+            shown[name] = hide_in_spec(value, hidden, has_names)
+    return shown
 
 
 def scrubber(block: bytes, target: bytes, secrets: Iterable[bytes] = ()) -> Callable[[bytes], str]:
