@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
     https="127.0.0.1:8443",
     admin="127.0.0.1:9090",
     workers=1,
-    drain_delay="0s",
+    drain_delay="2s",
 )
 def run(
     settings: "ProxySettings",

@@ -37,6 +37,7 @@ class Proxy:
             "--admin": f"127.0.0.1:{self.admin_port}",
             "--workers": workers,
             "--access-log": self._access_log,
+            "--drain-delay": "0s",
         }
         options = [f"{name}={value}" for name, value in defaults.items() if name not in arguments]
         self.process = Process(

@@ -254,5 +254,5 @@ class Operator:
     def proxy(self, folder: Path, *arguments: object, via: int | None = None) -> Proxy:
         """A proxy of the same user. Unless it goes `via` a relay, it finds its own credentials."""
         url = f"https://127.0.0.1:{via or self.port}"
-        options = ["--drain-delay=0s", *([f"--credentials={self.credentials}"] if via else [])]
+        options = [f"--credentials={self.credentials}"] if via else []
         return Proxy(folder, "proxy", "--operator", url, *options, *arguments, env=self.environment)

@@ -112,3 +112,9 @@ def test_a_connection_past_the_limit_is_refused_at_once(run_gateway, echo):
         with Wire(socket.create_connection(("127.0.0.1", gateway.https_port))) as third:
             assert third.read_to_end() == b""
     wait_until(lambda: gateway.request().status == 200)
+
+
+def test_ctrl_c_waits_for_no_load_balancer(run_gateway, echo):
+    gateway = run_gateway(app(echo), arguments=["--drain-delay", "1h"])
+    gateway.process.signal(signal.SIGINT)
+    assert gateway.process.wait() == 0

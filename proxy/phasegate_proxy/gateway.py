@@ -1,10 +1,11 @@
 """Where every protocol's requests come in: routes one, and says who sent it."""
 
-import re
 from collections.abc import Callable, Sequence
 from time import monotonic
 
-from phasegate_core.paths import BadPathError, Path, read_path
+from msgspec.structs import replace
+
+from phasegate_core.paths import Path
 from phasegate_proxy import fields, forwarded
 from phasegate_proxy.body import RequestBody
 from phasegate_proxy.conditions import AMBIGUOUS_PATH
@@ -12,25 +13,22 @@ from phasegate_proxy.configuration import Configuration
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.exchange import Downstream, Exchange
 from phasegate_proxy.forwarded import Network, Peer, read_host
-from phasegate_proxy.memo import Memo
 from phasegate_proxy.overload import Overload
 from phasegate_proxy.pipeline import Pipeline
-from phasegate_proxy.request import Reply, Request, refusal
-from phasegate_proxy.router import Route
-from phasegate_proxy.steps.redirect import redirect_by
+from phasegate_proxy.preconditions import check_conditions, leads_elsewhere
+from phasegate_proxy.request import Request, refusal
 from phasegate_proxy.upstream import stand_ins
 from phasegate_proxy.upstream.interfaces import Sink
 from phasegate_proxy.upstream.mirror import Mirrors
 from phasegate_proxy.upstream.pacing import PacedRelay
 from phasegate_proxy.upstream.plan import Plan, can_serve
 from phasegate_proxy.upstream.relay import Relay
-from phasegate_proxy.wire.heads import MalformedError, RequestHead
+from phasegate_proxy.wire.heads import MalformedError, RequestFields
+from phasegate_proxy.wire.request_line import RequestLine
 
-_ABSOLUTE_TARGET = re.compile(rb"(?i:https?)://([^/?]+)/?(.*)")
 _without_host = fields.remover([b"host"])
 _PAGE_PLAN = Plan(read_timeout=10.0)
 _NO_PATH = Path(b"", "")
-_MISDIRECTED = refusal(421, "connect with this host's name as the TLS server name")
 
 
 class Gateway:
@@ -51,16 +49,20 @@ class Gateway:
         self._ids = forwarded.new_request_ids()
 
     def open(
-        self, downstream: Downstream, peer: Peer, head: RequestHead, body: RequestBody | None
+        self,
+        downstream: Downstream,
+        peer: Peer,
+        line: RequestLine,
+        head: RequestFields,
+        body: RequestBody | None,
     ) -> Exchange:
         """An exchange that is ready to start. Raises `MalformedError`."""
-        if head.target[0] != 0x2F or head.host is None:
-            _to_origin_form(head)
-        host, client, scheme = head.host or b"", peer.address, peer.scheme
+        if line.authority is not None or head.host is None:
+            head = _with_host(line, head)
+        path, host, client, scheme = line.path, head.host or b"", peer.address, peer.scheme
         try:
-            path, query = _targets[head.target]
             name, asked_for = read_host(host, scheme)
-        except (BadPathError, ValueError) as error:
+        except ValueError as error:
             raise MalformedError(str(error)) from None
         route = self._router.find(name, path.text)
         pipeline = route.pipeline
@@ -75,11 +77,11 @@ class Gateway:
             headers = forwarded.strip(headers)
         headers = b"".join((headers, origin, asked_for, b"\r\nX-Request-ID: ", request_id))
         request = Request(
-            head.method,
+            line.method,
             name,
             path,
             path,
-            query,
+            line.query,
             headers,
             head.headers,
             client,
@@ -87,10 +89,10 @@ class Gateway:
             request_id,
             monotonic(),
             route,
-            head.protocol,
+            line.protocol,
             head.user_agent,
             body,
-            head.target,
+            line.target,
             headers,
         )
         if body:
@@ -98,10 +100,10 @@ class Gateway:
         verdict = None
         if request.started > self.overload.sheds_after:
             verdict = self.overload.refuse()
-        elif path.other_readings and self._leads_elsewhere(name, path, route):
+        elif path.other_readings and leads_elsewhere(self._router, name, path, route):
             verdict = AMBIGUOUS_PATH
         elif route.has_conditions:
-            verdict = _check_conditions(route, request, peer, host)
+            verdict = check_conditions(route, request, peer, host)
         return Exchange(request, self, downstream, pipeline, verdict)
 
     def refuse(
@@ -143,63 +145,11 @@ class Gateway:
             sink, stand_ins.page_request(request, status), _PAGE_PLAN, backend, self.relays
         )
 
-    def _leads_elsewhere(self, name: str, path: Path, route: Route) -> bool:
-        """Whether a backend could read the path as one that this route's guards do not cover."""
-        others = {self._router.find(name, reading) for reading in path.other_readings} - {route}
-        return any(
-            path.hides_dots
-            or other.closed
-            or other.pipeline.guards - route.pipeline.guards
-            or (other.host.client_authority and other.host is not route.host)
-            for other in others
-        )
 
-
-@Memo
-def _targets(target: bytes) -> tuple[Path, bytes]:
-    path, mark, query = target.partition(b"?")
-    return read_path(path), mark + query
-
-
-def _to_origin_form(head: RequestHead) -> None:
-    if head.host is None:
-        if head.protocol != "HTTP/1.0":
-            raise MalformedError("there is no Host header")
-        head.host = b""
-    if head.method == b"CONNECT":
-        raise MalformedError("this is not a forward proxy", 405)
-    if head.target == b"*" and head.method == b"OPTIONS":
-        raise MalformedError("", 200)
-    if absolute := _ABSOLUTE_TARGET.fullmatch(head.target):
-        head.host, head.target = absolute[1], b"/" + absolute[2]
-    elif not head.target.startswith(b"/"):
-        raise MalformedError("the target must start with a slash")
-    head.headers = fields.line(b"Host", head.host) + _without_host(head.headers)
-
-
-def _check_conditions(route: Route, request: Request, peer: Peer, host: bytes) -> Reply | None:
-    if route.location.https_redirect and request.scheme != "https":
-        if route.location.https_redirection:
-            return redirect_by(route.location.https_redirection, request)
-        name = host.partition(b"]")[0] + b"]" if b"]" in host else host.partition(b":")[0]
-        location = b"https://%b%b%b" % (name, request.path.raw, request.query)
-        return Reply(308, fields.line(b"Location", location))
-    if route.closed or route.location.acme_challenge:
-        request.failure = "the location is closed" if route.closed else None
-        return route.closed
-    if route.host.passthrough:
-        return _MISDIRECTED
-    # The host decides, not the handshake: a client may name one host in TLS and another here.
-    if authority := route.host.client_authority:
-        if peer.authority == authority:
-            request.client_cert = peer.certificate
-        elif peer.scheme == "https":
-            return _MISDIRECTED
-        if not (request.client_cert or authority.optional):
-            elsewhere = authority.deny_location
-            return refusal(
-                authority.deny_status or (302 if elsewhere else 403),
-                "a client certificate is required",
-                fields.line(b"Location", elsewhere.encode()) if elsewhere else b"",
-            )
-    return redirect_by(route.location.redirect, request) if route.location.redirect else None
+def _with_host(line: RequestLine, head: RequestFields) -> RequestFields:
+    if head.host is None and line.protocol != "HTTP/1.0":
+        raise MalformedError("there is no Host header")
+    host = line.authority or b""
+    return replace(
+        head, host=host, headers=fields.line(b"Host", host) + _without_host(head.headers)
+    )

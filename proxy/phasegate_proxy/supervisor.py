@@ -62,6 +62,7 @@ class Supervisor:
     def __init__(self, settings: ProxySettings, limiter_settings: limiter.LimiterSettings) -> None:
         self._settings = settings
         self._limiter_settings = limiter_settings
+        self._drain_delay = settings.drain_delay
         self._sockets = {
             scheme: sockets.bind_each(address, settings.workers)
             for scheme, address in (("http", settings.http), ("https", settings.https))
@@ -169,7 +170,9 @@ class Supervisor:
                 await asyncio.sleep(started + _RESTART_PAUSE - monotonic())
 
     def _on_signal(self, number: int) -> None:
-        if self._stop_requested.is_set() and number == signal.SIGINT:  # the user has had enough
+        if number == signal.SIGINT:  # from a person, who has no load balancer to wait for
+            self._drain_delay = 0.0
+        if self._stop_requested.is_set() and number == signal.SIGINT:  # and has had enough
             self._drain()
             for worker in self._workers.values():
                 worker.process.kill()
@@ -181,7 +184,7 @@ class Supervisor:
         logger.info("draining")
         for worker in self._workers.values():
             worker.call(WindDown())
-        await asyncio.sleep(self._settings.drain_delay if self._all_configured.is_set() else 0)
+        await asyncio.sleep(self._drain_delay if self._all_configured.is_set() else 0)
 
     def _drain(self) -> None:
         self._is_draining = True

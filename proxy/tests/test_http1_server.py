@@ -47,6 +47,7 @@ def post(*headers):
         (head("GET /%00 HTTP/1.1", HOST), 400),
         (head("GET / HTTP/3.0", HOST), 505),
         (head("CONNECT app.example.com:443 HTTP/1.1", HOST), 405),
+        (head("CONNECT /x HTTP/1.1", HOST), 405),
         (b"GET / HTTP/1.1\nHost: app.example.com\n\n", 400),
         (b"\x16\x03\x01\x02\x00\x01", 400),
         (head(f"GET /{'a' * 17_000} HTTP/1.1", HOST), 414),

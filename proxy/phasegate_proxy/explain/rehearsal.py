@@ -28,7 +28,8 @@ from phasegate_proxy.steps.context import Services
 from phasegate_proxy.upstream.backends import Backend, Endpoint
 from phasegate_proxy.upstream.interfaces import Sink
 from phasegate_proxy.upstream.relay import Relay
-from phasegate_proxy.wire.heads import MalformedError, read_request
+from phasegate_proxy.wire.heads import MalformedError, read_request_fields
+from phasegate_proxy.wire.request_line import read_request_line
 
 _MOST_BODY_BYTES = 500
 _DRAWS = 101
@@ -180,11 +181,11 @@ class _Rehearsal:
         if question.scheme == "https" and (authority := self._rules.tls_host.client_authority):
             peer = replace(peer, authority=authority)
         try:
-            method = question.method.encode()
-            head = read_request(method, question.target, "HTTP/1.1", question.headers)
+            line = read_request_line(question.method.encode(), question.target, "HTTP/1.1")
+            head = read_request_fields(question.headers)
             has_body = head.length or head.options.chunked
             body = client.upload(head.length, question.body) if has_body else None
-            return gateway.open(client, peer, head, body)
+            return gateway.open(client, peer, line, head, body)
         except MalformedError as error:
             return gateway.refuse(client, peer, "HTTP/1.1", error)
 

@@ -18,7 +18,7 @@ from phasegate_proxy.scripts.headers import Headers, MutableHeaders
 from phasegate_proxy.scripts.values import frozen
 from phasegate_proxy.steps.path import move
 from phasegate_proxy.steps.query import escaped, join_arguments, split_arguments
-from phasegate_proxy.wire.heads import METHOD
+from phasegate_proxy.wire.request_line import METHOD
 
 if TYPE_CHECKING:
     from phasegate_proxy.scripts.contexts import Context

@@ -15,12 +15,8 @@ from phasegate_proxy import fields, forwarded
 from phasegate_proxy.memo import Memo
 
 MAX_HEAD_BYTES = 64 * 1024
-MAX_TARGET_BYTES = 16 * 1024
 MAX_HEADERS = 256
 SERVER = b"\r\nServer: phasegate"
-METHOD = rb"[!#$%&'*+.^_`|~0-9A-Z-]{1,64}"
-"""No lower case: some backends take `delete` for DELETE, which a guard on the method would not."""
-TARGET = rb"[^\0- \x7f]+"
 
 _HOP_BY_HOP = (
     rb"connection|keep-alive|proxy-connection|transfer-encoding|te|upgrade|http2-settings|expect"
@@ -71,10 +67,7 @@ class Options(Struct, frozen=True, gc=False):
 _NO_OPTIONS = Options()
 
 
-class RequestHead(Struct, gc=False):
-    method: bytes
-    target: bytes
-    protocol: str
+class RequestFields(Struct, frozen=True, gc=False):
     headers: bytes
     host: bytes | None
     user_agent: bytes
@@ -84,17 +77,7 @@ class RequestHead(Struct, gc=False):
     options: Options
 
 
-def read_request(method: bytes, target: bytes, protocol: str, block: bytes) -> RequestHead:
-    if len(target) > MAX_TARGET_BYTES:
-        raise MalformedError(f"the target is longer than {MAX_TARGET_BYTES} bytes", 414)
-    headers, host, agent, length, is_forwarded, options = _request_fields[block]
-    return RequestHead(
-        method, target, protocol, headers, host, agent, length, is_forwarded, options
-    )
-
-
-@Memo
-def _request_fields(block: bytes) -> tuple[bytes, bytes | None, bytes, int | None, bool, Options]:
+def read_request_fields(block: bytes) -> RequestFields:
     if len(block) > 4 * MAX_HEADERS and block.count(b"\n") > MAX_HEADERS:
         raise MalformedError(f"there are more than {MAX_HEADERS} headers", 431)
     _check(block)
@@ -122,7 +105,7 @@ def _request_fields(block: bytes) -> tuple[bytes, bytes | None, bytes, int | Non
             raise MalformedError("the only expectation is 100-continue", 417)
         if options.accepts_trailers:
             block += b"\r\nTE: trailers"
-    return block, host, agent, length, is_forwarded, options
+    return RequestFields(block, host, agent, length, is_forwarded, options)
 
 
 def read_response(block: bytes) -> tuple[bytes, int | None, Options]:

@@ -22,14 +22,13 @@ from phasegate_proxy.wire.framing import (
 )
 from phasegate_proxy.wire.heads import (
     MAX_HEAD_BYTES,
-    METHOD,
-    TARGET,
     MalformedError,
-    RequestHead,
-    read_request,
+    RequestFields,
+    read_request_fields,
 )
 from phasegate_proxy.wire.http2 import PREFACE
 from phasegate_proxy.wire.http2_server import Http2Server
+from phasegate_proxy.wire.request_line import METHOD, TARGET, RequestLine, read_request_line
 
 MAX_DISCARDED_BYTES = 1024 * 1024
 """An unwanted body up to this size is read and dropped, to keep the connection."""
@@ -44,10 +43,13 @@ _never_in_head = re.compile(rb"(?<!\r)\n|[\0-\x08\x0e-\x1f]").search
 _other_version = re.compile(rb"\S+ \S+ HTTP/\d\.\d\r").match
 
 
+_request_fields = Memo(read_request_fields)
+
+
 @Memo
-def _request_lines(line: bytes) -> tuple[bytes, bytes, str] | None:
-    found = _request_line(line)
-    return (found[1], found[2], found[3].decode()) if found else None
+def _request_lines(text: bytes) -> RequestLine | None:
+    found = _request_line(text)
+    return read_request_line(found[1], found[2], found[3].decode()) if found else None
 
 
 class Http1Server(Connection):
@@ -249,18 +251,17 @@ class Http1Server(Connection):
             self._pending += data
             self._await_head()
             return
-        line = text.partition(b"\r\n")[0]
-        if not (parts := _request_lines[line]):
-            self._begin_other(data)
-            return
-        method, target, protocol = parts
-        self._is_first = False
-        self._is_old = is_old = protocol == "HTTP/1.0"
+        first = text.partition(b"\r\n")[0]
         try:
-            head = read_request(method, target, protocol, text[len(line) :])
+            if (line := _request_lines[first]) is None:
+                self._begin_other(data)
+                return
+            self._is_first = False
+            self._is_old = is_old = line.protocol == "HTTP/1.0"
+            head = _request_fields[text[len(first) :]]
             options = head.options
             body = self._expect_body(head) if head.length or options.chunked else None
-            exchange = self._clients.gateway.open(self, self._peer, head, body)
+            exchange = self._clients.gateway.open(self, self._peer, line, head, body)
         except MalformedError as error:
             self._refuse(error)
             return
@@ -288,7 +289,7 @@ class Http1Server(Connection):
         else:
             self._refuse(MalformedError("bad request line"))
 
-    def _expect_body(self, head: RequestHead) -> RequestBody:
+    def _expect_body(self, head: RequestFields) -> RequestBody:
         if head.options.chunked and self._is_old:
             raise MalformedError("HTTP/1.0 has no transfer codings")
         self._reader = SizedReader(head.length) if head.length else ChunkedReader()

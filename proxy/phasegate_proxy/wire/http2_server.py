@@ -4,6 +4,8 @@ import asyncio
 import re
 from time import monotonic
 
+from msgspec.structs import replace
+
 from phasegate_proxy import fields, grpc
 from phasegate_proxy.body import RequestBody
 from phasegate_proxy.exchange import Exchange
@@ -12,11 +14,9 @@ from phasegate_proxy.memo import Memo
 from phasegate_proxy.wire.clients import Clients
 from phasegate_proxy.wire.heads import (
     MAX_HEAD_BYTES,
-    METHOD,
-    TARGET,
     MalformedError,
-    RequestHead,
-    read_request,
+    RequestFields,
+    read_request_fields,
 )
 from phasegate_proxy.wire.http2 import (
     CANCEL,
@@ -27,6 +27,7 @@ from phasegate_proxy.wire.http2 import (
     Http2Stream,
     as_block,
 )
+from phasegate_proxy.wire.request_line import METHOD, TARGET, RequestLine, read_request_line
 
 WIDE_WINDOW = 1024 * 1024
 MAX_WIDE_STREAMS = 8
@@ -188,10 +189,10 @@ class Http2Server(Http2Connection[Http2Request]):
         stream = self.streams[stream_id] = Http2Request(self, stream_id)
         gateway = self._clients.gateway
         try:
-            head = _read_head(headers, ended)
+            line, head = _read_head(headers, ended)
             if not ended:
                 stream.body = RequestBody(stream, head.length, head.options.expects_continue)
-            stream.exchange = gateway.open(stream, self._peer, head, stream.body)
+            stream.exchange = gateway.open(stream, self._peer, line, head, stream.body)
         except MalformedError as error:
             stream.exchange = gateway.refuse(stream, self._peer, _PROTOCOL, error)
         if not ended:
@@ -224,21 +225,26 @@ def _is_grpc(headers: Headers) -> bool:
     return _is_grpc_type(dict(headers).get(b"content-type", b"")) is not None
 
 
-def _read_head(headers: Headers, ended: bool) -> RequestHead:
+def _read_head(headers: Headers, ended: bool) -> tuple[RequestLine, RequestFields]:
     """The head as HTTP/1 would have it, with a length if that is zero."""
-    before, has_path, after = as_block(headers).partition(b"\r\n:path: ")
+    before, _, after = as_block(headers).partition(b"\r\n:path: ")
     target = after.partition(b"\r")[0]
-    if has_path and not _is_target(target):
-        raise MalformedError("bad path")
-    method, block = _request_fields[before + after[len(target) :]]
-    head = read_request(method, target or b"*", _PROTOCOL, block)
+    method, head = _request_fields[before + after[len(target) :]]
     if ended and head.length is None and method in _HAVE_BODIES:
-        head.headers += b"\r\ncontent-length: 0"
-    return head
+        head = replace(head, headers=head.headers + b"\r\ncontent-length: 0")
+    return _request_lines[b" ".join((method, target or b"*"))], head
 
 
 @Memo
-def _request_fields(block: bytes) -> tuple[bytes, bytes]:
+def _request_lines(text: bytes) -> RequestLine:
+    method, _, target = text.partition(b" ")
+    if not _is_target(target):
+        raise MalformedError("bad path")
+    return read_request_line(method, target, _PROTOCOL)
+
+
+@Memo
+def _request_fields(block: bytes) -> tuple[bytes, RequestFields]:
     """The method, and the other fields with one Host and one Cookie."""
     pseudo = {}
     while found := _pseudo_header(block):
@@ -256,4 +262,4 @@ def _request_fields(block: bytes) -> tuple[bytes, bytes]:
                 raise MalformedError("Host differs from :authority")
             block = _hosts.sub(b"", block)
         block = b"\r\nhost: " + authority + block
-    return method, block
+    return method, read_request_fields(block)
