@@ -181,3 +181,12 @@ def test_an_untrusted_balancers_address_is_not_taken_for_its_clients(compat, ann
     assert refusal.status == 403 and b"--trusted-proxy" in refusal.body
     assert compat.who() == compat.who("/", forwarded, client="127.0.0.2") == "web"
     assert compat.who("/", forwarded, host="open.example.org") == "web"
+
+
+def test_lists_of_networks_may_be_longer_than_an_expression(compat):
+    many = ",".join([*(f"10.{n // 256}.{n % 256}.0/24" for n in range(1000)), "127.0.0.1"])
+    keys = controller(use_forwarded_headers="true", proxy_real_ip_cidr=many)
+    compat.serve({"limit-rpm": "1", "limit-burst-multiplier": "1", "limit-whitelist": many}, keys)
+    assert [compat.who() for _ in range(3)] == ["web"] * 3
+    assert [compat.who(client="127.0.0.2") for _ in range(3)] == ["web", "web", 503]
+    assert compat.who("/", {"X-Forwarded-For": "203.0.113.9"}) == 403

@@ -7,9 +7,13 @@ from phasegate_core.spec.cors import check_origin
 from phasegate_core.spec.urls import OWN_HOST
 from phasegate_operator.render.nginx.draft import Draft
 from phasegate_operator.render.nginx.keys import setting
+from phasegate_operator.render.nginx.variables import is_within
 
 _Check = tuple[str, dict[str, Any]]
 """An annotation and its step."""
+
+_NETWORKS_IN_AN_EXPRESSION = 75
+"""So many fit, even in IPv6's longest form."""
 
 _SCHEME = re.compile(r"^\$\{?scheme\}?")
 _AUTHORITY = re.compile(r"(?<=://)\$\{?(?:best_)?http_host\b\}?")
@@ -87,8 +91,15 @@ def _global_limit(draft: Draft) -> None:
 
 def _add_limit(draft: Draft, name: str, kind: str, limit: dict[str, Any], exempt: str) -> None:
     step = {"name": name, kind: limit | {"ipv6Prefix": 128}}
-    if networks := draft[exempt]:
-        step["when"] = f"!{networks}.exists(network, client.inCidr(network))"
+    networks = draft[exempt] or []
+    starts = range(0, len(networks), _NETWORKS_IN_AN_EXPRESSION)
+    tests = [is_within(networks[start : start + _NETWORKS_IN_AN_EXPRESSION]) for start in starts]
+    if len(tests) > 1:
+        results = {f"_exempt_{number}": test for number, test in enumerate(tests)}
+        draft.step(exempt, "access.limits", {"set": results})
+        tests = [f"(true in [{', '.join(f'vars.{each}' for each in results)}])"]
+    if tests:
+        step["when"] = f"!{tests[0]}"
     draft.step(name, "access.limits", step)
 
 

@@ -9,6 +9,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from phasegate_core.expressions import MAX_LENGTH
+from phasegate_operator.render.nginx.variables import is_within
+
 _READS_ADDRESS = re.compile(r"\bclient\.(?:ip|inCidr)\b")
 _REFUSAL = {
     "status": 403,
@@ -24,13 +27,19 @@ def guard_before(
     is_expected = configured.get("use-forwarded-headers") or configured.get("enable-real-ip")
     if not is_expected or configured.get("use-proxy-protocol") or phase in ("response", "log"):
         return None
-    tests = ["client.behindUntrustedProxy"]
-    if networks := configured.get("proxy-real-ip-cidr"):
-        tests.append(f"{networks}.exists(network, client.inCidr(network))")
-    if not _READS_ADDRESS.search(when := step.get("when") or ""):
-        if not any("ip" in each for each in step.get("anyOf", [step])):
-            return None
-        tests += [f"({when})"] if when else []
+    when = step.get("when") or ""
+    if _READS_ADDRESS.search(when):
+        when = ""
+    elif not (
+        any("ip" in each for each in step.get("anyOf", [step]))
+        or any(map(_READS_ADDRESS.search, step.get("set", {}).values()))
+    ):
+        return None
+    test, balancers = "client.behindUntrustedProxy", configured.get("proxy-real-ip-cidr")
+    # Leaving out a condition that does not fit can only refuse more.
+    for narrower in filter(None, (when, balancers and is_within(balancers))):
+        if len(both := f"{test} && ({narrower})") <= MAX_LENGTH:
+            test = both
     if phase == "rewrite":
-        return {"when": " && ".join(tests), "respond": _REFUSAL}
-    return {"when": " && ".join(tests), "require": "false", "onDeny": _REFUSAL}
+        return {"when": test, "respond": _REFUSAL}
+    return {"when": test, "require": "false", "onDeny": _REFUSAL}

@@ -25,6 +25,10 @@ def lookup(mapping: str, key: str) -> str:
     return f"{mapping}[?{quoted(key)}].orValue('')"
 
 
+def is_within(networks: list[str]) -> str:
+    return f"{networks}.exists(network, client.inCidr(network))"
+
+
 _VERIFIED = "(has(client.cert.subject) ? 'SUCCESS' : 'NONE')"
 _PORT = "request.headers['x-forwarded-port']"
 _QUERY_MARK = "(request.rawQuery == '' ? '' : '?')"
