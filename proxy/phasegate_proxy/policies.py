@@ -52,7 +52,11 @@ class CompiledPolicy:
             entry.id for entry, step in zip(policy.steps, steps, strict=True) if step.is_guard
         ]
         self.guards = frozenset(guards)
-        self._gate = _gate(key, policy.when, bool(guards)) if policy.when else None
+        self._gate = self._rewrite_gate = None
+        if policy.when:
+            self._gate = self._rewrite_gate = _gate(key, policy.when, bool(guards))
+            if guards and any(entry.phase == "rewrite" for entry in policy.steps):
+                self._gate = _second_look(key, policy.when)
         for entry, step in zip(policy.steps, steps, strict=True):
             context = StepContext(entry.id, entry.phase, policy.platform, policy.secrets, services)
             if entry.phase == "content":
@@ -87,7 +91,8 @@ class CompiledPolicy:
     def _if_applies(self, action: Action, step: Step, phase: Phase) -> Action:
         if step.when:
             action = _conditional(action, step.when, step.is_guard, phase)
-        return _gated(action, self._gate) if self._gate else action
+        gate = self._rewrite_gate if phase == "rewrite" else self._gate
+        return _gated(action, gate) if gate else action
 
     def _content(self, step: Step, context: StepContext, namespace: str) -> Content:
         conditions = [self._gate] if self._gate else []
@@ -112,6 +117,12 @@ def _gate(key: str, source: str, has_guards: bool) -> Test:
         return verdict
 
     return is_open
+
+
+def _second_look(key: str, source: str) -> Test:
+    """A `when` that was false at the policy's rewrite steps may be true by its guards."""
+    again = _gate(f"{key} again", source, has_guards=True)
+    return lambda request: request.gates.get(key) or again(request)
 
 
 def _gated(action: Action, test: Test) -> Action:

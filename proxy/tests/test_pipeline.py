@@ -126,6 +126,14 @@ def test_a_request_in_flight_finishes_on_the_policy_that_it_started_with(start):
     assert proxy.fetch(client=client).all("x-order") == ["new"]
 
 
+@pytest.mark.parametrize(("target", "status"), [("/x", 403), ("/admin/old", 403), ("/y", 200)])
+def test_a_policys_when_guards_the_path_before_and_after_rewrites(start, target, status):
+    away = {"path": {"prefix": "/admin/old", "to": "/new"}}
+    guard = policy("a", when="request.under('/admin')", rewrite=[away], access=[DENY])
+    later = policy("b", rewrite=[{"path": {"prefix": "/x", "to": "/admin"}}])
+    assert start(app(guard, later)).fetch(target).status == status
+
+
 GUARDED = {
     "when": app(policy(access=[{"when": "request.under('/admin')", **DENY}])),
     "require": app(policy(access=[{"require": "!request.under('/admin')"}])),
