@@ -13,7 +13,7 @@ from pathlib import Path
 import uvloop
 
 from bench.instructions.cases import CASES
-from bench.instructions.loopback import Loopback
+from bench.instructions.loopback import CONNECTIONS, Loopback
 from phasegate_proxy import limiter
 
 REQUESTS = 640
@@ -35,9 +35,10 @@ async def play(names: list[str]) -> None:
         switch_on = ["callgrind_control", "--instr=on", str(os.getpid())]
         subprocess.run(switch_on, check=True, capture_output=True)  # noqa: ASYNC221
         for proxy in ready:
+            await proxy.exchange(2 * CONNECTIONS)  # other cases have filled the memos since
             _MARKER()
             await proxy.exchange(REQUESTS)
-        _MARKER()
+            _MARKER()
 
 
 def count(names: list[str], folder: Path) -> list[float]:
@@ -51,7 +52,7 @@ def count(names: list[str], folder: Path) -> list[float]:
         env={**os.environ, "PYTHONHASHSEED": "0"},
         check=True,
     )
-    dumps = (Path(f"{output}.{number + 2}").read_text() for number in range(len(names)))
+    dumps = (Path(f"{output}.{2 * number + 2}").read_text() for number in range(len(names)))
     return [int(re.findall(r"^totals: (\d+)", dump, re.M)[0]) / REQUESTS for dump in dumps]
 
 
