@@ -4,7 +4,17 @@ import os
 
 import typer
 
-from phasegate_cli import check, demo, dictionary, explain, migrate, operate, render, serve, status
+from phasegate_cli.commands import (
+    check,
+    demo,
+    dictionary,
+    explain,
+    migrate,
+    operate,
+    render,
+    serve,
+    status,
+)
 
 app = typer.Typer(
     name="phasegate",

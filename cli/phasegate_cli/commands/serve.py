@@ -6,15 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from phasegate_cli.nginx_options import (
-    NginxCompat,
-    NginxConfigMap,
-    NginxLimitScope,
-    Scope,
-    nginx_settings,
-)
-from phasegate_cli.options import fail, option, parsed
-from phasegate_cli.proxy_options import with_proxy_options
+from phasegate_cli.options.nginx import NginxOptions, with_nginx_options
+from phasegate_cli.options.proxy import with_proxy_options
+from phasegate_cli.options.values import fail, option, parsed
 
 if TYPE_CHECKING:
     from phasegate_operator.files import Finding
@@ -31,8 +25,8 @@ logger = logging.getLogger(__name__)
     workers=1,
     drain_delay="2s",
 )
+@with_nginx_options
 def run(
-    settings: "ProxySettings",
     paths: Annotated[
         list[Path],
         typer.Argument(metavar="PATH...", help="YAML or JSON files, or folders of them."),
@@ -51,9 +45,9 @@ def run(
         str | None,
         option("default-certificate", "The TLS Secret for hosts that have none.", "NS/NAME"),
     ] = None,
-    nginx_compat: NginxCompat = False,
-    nginx_configmap: NginxConfigMap = None,
-    nginx_limit_scope: NginxLimitScope = Scope.POD,
+    *,
+    nginx: NginxOptions,
+    settings: "ProxySettings",
 ) -> None:
     """Serve manifests from files, and reload them when they change."""
     from phasegate_operator.files import FileSource, ManifestError, parse_backends
@@ -64,7 +58,7 @@ def run(
         ingress_class=ingress_class,
         backends=parsed("backend", parse_backends, backend or []),
         default_certificate=default_certificate,
-        nginx=nginx_settings(nginx_compat, nginx_configmap, nginx_limit_scope),
+        nginx=nginx.settings(),
     )
     try:
         serve(settings, FileSource(paths, render_settings, report))
@@ -74,11 +68,12 @@ def run(
 
 @with_proxy_options(http=":8080", https=":8443", admin=":9090", workers=0, drain_delay="5s")
 def proxy(
-    settings: "ProxySettings",
     operator: Annotated[str, option("operator", "The operator's feed.", "URL")],
     credentials: Annotated[
         Path | None, option("credentials", "The folder with the feed's credentials.", "DIR")
     ] = None,
+    *,
+    settings: "ProxySettings",
 ) -> None:
     """Serve the configuration that an operator sends."""
     from msgspec.structs import replace

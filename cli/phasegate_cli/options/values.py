@@ -28,6 +28,10 @@ def address(text: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
+def listener(name: str, text: str) -> tuple[str, int] | None:
+    return None if text == "off" else parsed(name, address, text)
+
+
 def fail(cause: object) -> NoReturn:
     typer.echo(f"error: {cause}", err=True)
     raise typer.Exit(1)

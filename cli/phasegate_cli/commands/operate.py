@@ -7,19 +7,14 @@ from typing import Annotated
 
 import typer
 
-from phasegate_cli.nginx_options import (
-    NginxCompat,
-    NginxConfigMap,
-    NginxLimitScope,
-    Scope,
-    nginx_settings,
-)
-from phasegate_cli.options import address, fail, option, parsed
+from phasegate_cli.options.nginx import NginxOptions, with_nginx_options
+from phasegate_cli.options.values import address, fail, listener, option, parsed
 
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _NAME = rf"{_LABEL}(\.{_LABEL})*"
 
 
+@with_nginx_options
 def operate(
     namespace: Annotated[str, option("namespace", "The controller's own namespace.", "NS")] = (
         "phasegate"
@@ -45,9 +40,8 @@ def operate(
     shadow: Annotated[
         bool, option("shadow", "Serve, but write nothing to Ingresses and refuse no apply.")
     ] = False,
-    nginx_compat: NginxCompat = False,
-    nginx_configmap: NginxConfigMap = None,
-    nginx_limit_scope: NginxLimitScope = Scope.POD,
+    *,
+    nginx: NginxOptions,
     feed: Annotated[str, option("feed", "Where proxies connect.", "HOST:PORT")] = "127.0.0.1:9443",
     webhook: Annotated[
         str, option("webhook", "Where the admission webhook listens, or off.", "HOST:PORT")
@@ -80,15 +74,15 @@ def operate(
             for each in publish_address or ()
         ),
         shadow=shadow,
-        nginx=nginx_settings(nginx_compat, nginx_configmap, nginx_limit_scope),
+        nginx=nginx.settings(),
         feed=parsed("feed", address, feed),
-        webhook=None if webhook == "off" else parsed("webhook", address, webhook),
-        admin=None if admin == "off" else parsed("admin", address, admin),
+        webhook=listener("webhook", webhook),
+        admin=listener("admin", admin),
         credentials=credentials,
     )
     for flag, holder in (
         ("--default-certificate", (default_certificate or "").rpartition("/")[0]),
-        ("--nginx-configmap", options.nginx.config_map.namespace if nginx_compat else ""),
+        ("--nginx-configmap", options.nginx.config_map.namespace if options.nginx.compat else ""),
     ):
         if holder and not options.watches(holder):
             raise typer.BadParameter(f"the namespace {holder} is not watched", param_hint=flag)

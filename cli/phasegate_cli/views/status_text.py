@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from phasegate_cli.explanation_text import problem_lines
-from phasegate_cli.terminal import Cell, Line, Styled, heading, table, titles
+from phasegate_cli.views.explanation_text import problem_lines
+from phasegate_cli.views.terminal import Cell, Line, Styled, heading, table, titles
 from phasegate_core.inspection import Answer, Failure, ProxyStatus, Report, worst_failures
 
 _MOST_PROBLEMS = 50

@@ -10,8 +10,9 @@ from urllib.parse import quote
 
 import aiohttp
 
-from phasegate_cli.live import Link, LiveError, Response, Target, send_directly
-from phasegate_cli.options import address
+from phasegate_cli.live.link import Link, LiveError, Response, send_directly
+from phasegate_cli.options.target import Target
+from phasegate_cli.options.values import address
 from phasegate_core.inspection import ADDRESS_ANNOTATION
 from phasegate_operator.api import Api, ApiError, collection_path
 from phasegate_operator.login import Login

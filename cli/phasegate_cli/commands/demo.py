@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from phasegate_cli.options import address, option, parsed
-from phasegate_cli.serve import report, serve
+from phasegate_cli.commands.serve import report, serve
+from phasegate_cli.options.values import address, option, parsed
 
 if TYPE_CHECKING:
     from phasegate_core.snapshot import Update
     from phasegate_proxy.supervisor import Apply
 
 _LOOPBACK = "127.0.0.1"
-_QUICKSTART = Path(__file__).with_name("quickstart")
+_QUICKSTART = Path(__file__).parent.with_name("quickstart")
 _TOKEN_SECONDS = 7 * 86400
 
 _TOUR = """

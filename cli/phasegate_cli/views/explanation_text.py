@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from http.client import responses
 
-from phasegate_cli.terminal import Cell, Line, Styled, heading, table
+from phasegate_cli.views.terminal import Cell, Line, Styled, heading, table
 from phasegate_core.explanation import Change, Explanation, Problem, Rule, StepReport
 
 _MOST_ENDPOINTS = 8

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from phasegate_cli.check import Namespace, load, show
-from phasegate_cli.nginx_options import NginxConfigMap, NginxLimitScope, Scope, nginx_settings
-from phasegate_cli.options import fail
-from phasegate_cli.render import Format
-from phasegate_cli.terminal import Line, Styled, as_text, print_json, print_lines
+from phasegate_cli.manifests import exit_if_unreadable, load
+from phasegate_cli.options.common import Format, Namespace, Output
+from phasegate_cli.options.nginx import NginxConfigMap, NginxLimitScope, NginxOptions, Scope
+from phasegate_cli.options.values import fail
+from phasegate_cli.views.terminal import Line, Styled, as_text, print_json, print_lines
 
 if TYPE_CHECKING:
     from phasegate_operator.migration.assessment import Assessment, Judged
@@ -37,7 +37,7 @@ def migrate(
             help="Manifests: a file, a folder or -. May be repeated. By default, the cluster.",
         ),
     ] = None,
-    output: Annotated[Format, typer.Option("--output", "-o", help="How to print.")] = Format.TEXT,
+    output: Output = Format.TEXT,
     emit: Annotated[
         bool, typer.Option("--emit", help="Print equivalent GatewayPolicies instead.")
     ] = False,
@@ -57,7 +57,7 @@ def migrate(
     from phasegate_operator.migration import assessment, emission
     from phasegate_operator.render import Settings
 
-    nginx = nginx_settings(nginx_compat, nginx_configmap, nginx_limit_scope)
+    nginx = NginxOptions(nginx_compat, nginx_configmap, nginx_limit_scope).settings()
     settings = Settings(namespace=namespace, nginx=nginx)
     if files:
         estate, is_complete = _from_files(files, settings, ingress_class), False
@@ -76,9 +76,7 @@ def _from_files(paths: list[Path], settings: "Settings", only_class: str | None)
     from phasegate_operator.migration.estate import Estate
 
     library, loaded = load(paths, None, settings.namespace)
-    show(loaded.unreadable, to_stderr=True)
-    if loaded.unreadable:
-        raise typer.Exit(1)
+    exit_if_unreadable(loaded)
     return Estate(library.objects, settings, only_class)
 
 

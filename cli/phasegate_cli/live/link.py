@@ -3,8 +3,8 @@
 import os
 import socket
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,8 @@ from typing import NamedTuple
 import httptools
 import msgspec
 
-from phasegate_cli.options import address, parsed
+from phasegate_cli.options.target import Target
+from phasegate_cli.options.values import address, fail, parsed
 from phasegate_core import inspection
 from phasegate_core.inspection import Question, Report, Survey
 
@@ -21,6 +22,14 @@ _USUAL_PORT = 9090
 
 class LiveError(Exception):
     """Why there is no answer, in words for the user."""
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except LiveError as error:
+        fail(error)
 
 
 class Response:
@@ -83,34 +92,30 @@ def send_directly(host: str, port: int, request: bytes, seconds: float) -> Respo
     return response
 
 
-class Target(NamedTuple):
-    """What the options say of where to look."""
+def find_gateway(target: Target) -> Link:
+    if target.admin:
+        return _local(*parsed("admin", address, target.admin))
+    is_plugin = Path(sys.argv[0]).name.startswith("kubectl")
+    if not (any(target) or is_plugin) and (link := _on_this_machine()):
+        return link
+    from phasegate_cli.live.cluster import cluster_link  # slow to import
 
-    admin: str | None = None
-    namespace: str | None = None
-    context: str | None = None
-    release: str | None = None
-    pod: str | None = None
+    return cluster_link(target)
 
-    def link(self) -> Link:
-        if self.admin:
-            return _local(*parsed("admin", address, self.admin))
-        if not any(self) and not Path(sys.argv[0]).name.startswith("kubectl"):
-            has_cluster = _has_cluster()
-            folder = _token_file(0).parent
-            ports = [path.name.removeprefix("admin-") for path in folder.glob("admin-*")]
-            wanted = [_USUAL_PORT] if has_cluster else map(int, filter(str.isdecimal, ports))
-            running = list(filter(None, map(_running, sorted(wanted))))
-            if len(running) == 1:
-                return running[0]
-            if running:
-                names = ", ".join(link.name for link in running)
-                raise LiveError(f"there are several gateways ({names}); choose one with --admin")
-            if not has_cluster:
-                raise LiveError("there is no kubeconfig, and no `phasegate run` on this machine")
-        from phasegate_cli.live_cluster import cluster_link
 
-        return cluster_link(self)
+def _on_this_machine() -> Link | None:
+    """A `phasegate run` to ask, or None if it is for the cluster to answer."""
+    has_cluster = _has_cluster()
+    folder = _token_file(0).parent
+    ports = [path.name.removeprefix("admin-") for path in folder.glob("admin-*")]
+    wanted = [_USUAL_PORT] if has_cluster else map(int, filter(str.isdecimal, ports))
+    running = list(filter(None, map(_running, sorted(wanted))))
+    if len(running) > 1:
+        names = ", ".join(link.name for link in running)
+        raise LiveError(f"there are several gateways ({names}); choose one with --admin")
+    if not (running or has_cluster):
+        raise LiveError("there is no kubeconfig, and no `phasegate run` on this machine")
+    return running[0] if running else None
 
 
 def _has_cluster() -> bool:

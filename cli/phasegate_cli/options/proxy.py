@@ -1,6 +1,5 @@
 """The options that `run` and `proxy` share."""
 
-import inspect
 import re
 from collections.abc import Callable
 from ipaddress import ip_address, ip_network
@@ -8,12 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from phasegate_cli.options import address, option, parsed
+from phasegate_cli.options.groups import Command, with_options
+from phasegate_cli.options.values import address, listener, option, parsed
 
 if TYPE_CHECKING:
-    from phasegate_proxy.settings import Address, ProxySettings
-
-Command = Callable[..., None]
+    from phasegate_proxy.settings import ProxySettings
 
 
 def proxy_settings(
@@ -75,9 +73,6 @@ def proxy_settings(
     def wait(name: str, text: str) -> float:
         return 0.0 if text in ("0", "0s") else parsed(name, seconds, text)
 
-    def listener(name: str, text: str) -> "Address | None":
-        return None if text == "off" else parsed(name, address, text)
-
     networks = [each.strip() for text in trusted_proxy or () for each in text.split(",")]
     for name, is_wrong, cause in (
         ("workers", not 0 <= workers <= 256, "must be from 0 to 256"),
@@ -124,26 +119,16 @@ def proxy_settings(
 
 
 def with_proxy_options(**defaults: object) -> Callable[[Command], Command]:
-    """Replace a command's first parameter, the settings, with the options that make them."""
-    shared = inspect.signature(proxy_settings).parameters
+    """For a command with the parameter `settings`."""
 
-    def decorate(command: Command) -> Command:
-        def run(**values: Any) -> None:
-            for name in ("https", "admin"):
-                if values[name] == defaults[name]:
-                    values[name] = _or_any_free_port(values[name])
-            if values.get("nginx_compat"):
-                values["access_log_format"] = values["access_log_format"] or "nginx"
-            command(proxy_settings(**{name: values.pop(name) for name in shared}), **values)
+    def adjust(values: dict[str, Any]) -> None:
+        for name in ("https", "admin"):
+            if values[name] == defaults[name]:
+                values[name] = _or_any_free_port(values[name])
+        if values.get("nginx_compat"):
+            values["access_log_format"] = values["access_log_format"] or "nginx"
 
-        _, *parameters = inspect.signature(command).parameters.values()
-        parameters += [p.replace(default=defaults.get(p.name, p.default)) for p in shared.values()]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        run.__name__, run.__doc__ = command.__name__, command.__doc__
-        return run
-
-    return decorate
+    return with_options("settings", proxy_settings, adjust, **defaults)
 
 
 def _or_any_free_port(text: str) -> str:

@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from phasegate_cli.live import Link, LiveError, Target
-from phasegate_cli.terminal import Cell, Line, Styled, as_text, heading, table, titles
+from phasegate_cli.live.link import Link, LiveError, find_gateway
+from phasegate_cli.options.target import Target
+from phasegate_cli.views.terminal import Cell, Line, Styled, as_text, heading, table, titles
 from phasegate_core.explanation import Part
 from phasegate_core.inspection import Activity, Failure, LimitedKey, Load, Report, Watch
 
@@ -99,7 +100,7 @@ def follow(target: Target, first: Link, seconds: float) -> None:
         while True:
             due = time.monotonic() + seconds
             try:
-                link = link or target.link()
+                link = link or find_gateway(target)
                 latest = frame(link.ask(Watch(seconds=seconds)), seconds)
                 show(lines(link.name, latest, shutil.get_terminal_size().lines))
             except LiveError as error:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from phasegate_cli.options import fail, option, parsed
-from phasegate_cli.terminal import print_lines, table
+from phasegate_cli.options.values import fail, option, parsed
+from phasegate_cli.views.terminal import print_lines, table
 
 if TYPE_CHECKING:
     from phasegate_core.snapshot import Switch

@@ -1,20 +1,16 @@
 """The options that say which running gateway to ask."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from phasegate_cli.options import fail
-from phasegate_cli.render import Format
+from phasegate_cli.options.groups import with_options
 
 
 def _option(*names: str, about: str, metavar: str) -> Any:
     return typer.Option(*names, help=about, metavar=metavar, rich_help_panel="Which gateway")
 
 
-Output = Annotated[Format, typer.Option("--output", "-o", help="How to print.")]
 Admin = Annotated[
     str | None, _option(about="The admin port of a `phasegate run`.", metavar="HOST:PORT")
 ]
@@ -31,11 +27,12 @@ Pod = Annotated[
 ]
 
 
-@contextmanager
-def reporting_errors() -> Iterator[None]:
-    from phasegate_cli.live import LiveError
+class Target(NamedTuple):
+    admin: Admin = None
+    namespace: Namespace = None
+    context: Context = None
+    release: Release = None
+    pod: Pod = None
 
-    try:
-        yield
-    except LiveError as error:
-        fail(error)
+
+with_target_options = with_options("target", Target)

@@ -4,10 +4,8 @@ import asyncio
 from collections.abc import Mapping
 from pathlib import Path
 
-import typer
-
-from phasegate_cli.check import load, show
-from phasegate_cli.options import parsed
+from phasegate_cli.manifests import exit_if_unreadable, load
+from phasegate_cli.options.values import parsed
 from phasegate_core import snapshot
 from phasegate_core.explanation import Explain, Explanation
 from phasegate_operator.files import parse_backends
@@ -27,9 +25,7 @@ def explain_files(
 ) -> Explanation:
     addresses = parsed("backend", parse_backends, backends)
     library, loaded = load(paths, ingress_class, namespace, backends=addresses, nginx=nginx)
-    if loaded.unreadable:
-        show(loaded.unreadable, to_stderr=True)
-        raise typer.Exit(1)
+    exit_if_unreadable(loaded)
     configuration = snapshot.Snapshot()
     configuration.apply(loaded.update)
     awaited = _services_awaiting_pods(library.objects)

@@ -7,28 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from phasegate_cli.check import IngressClass
-from phasegate_cli.live_options import (
-    Admin,
-    Context,
-    Namespace,
-    Output,
-    Pod,
-    Release,
-    reporting_errors,
-)
-from phasegate_cli.nginx_options import (
-    NginxCompat,
-    NginxConfigMap,
-    NginxLimitScope,
-    Scope,
-    nginx_settings,
-)
-from phasegate_cli.options import fail, parsed
-from phasegate_cli.render import Format
+from phasegate_cli.options.common import Format, IngressClass, Output
+from phasegate_cli.options.nginx import NginxOptions, with_nginx_options
+from phasegate_cli.options.target import Target, with_target_options
+from phasegate_cli.options.values import fail, parsed
 
 if TYPE_CHECKING:
-    from phasegate_cli.live import Target
     from phasegate_core.explanation import Explain, Explanation
 
 _URL = re.compile(
@@ -41,6 +25,8 @@ def _option(*names: str, about: str, metavar: str | None = None, **more: Any) ->
     return typer.Option(*names, help=about, metavar=metavar, **more)
 
 
+@with_nginx_options
+@with_target_options
 def explain(
     url: Annotated[str, typer.Argument(help="As for curl: https://example.com/path?query")],
     method: Annotated[
@@ -79,20 +65,14 @@ def explain(
         _option(about="With -f: an address for a Service.", metavar="[NS/]SERVICE=HOST:PORT"),
     ] = None,
     ingress_class: IngressClass = None,
-    nginx_compat: NginxCompat = False,
-    nginx_configmap: NginxConfigMap = None,
-    nginx_limit_scope: NginxLimitScope = Scope.POD,
-    admin: Admin = None,
-    namespace: Namespace = None,
-    context: Context = None,
-    release: Release = None,
-    pod: Pod = None,
+    *,
+    nginx: NginxOptions,
+    target: Target,
 ) -> None:
     """Show which rule takes a request and what each step does. Spends and calls nothing."""
     from msgspec import json
 
-    from phasegate_cli import explanation_text, terminal
-    from phasegate_cli.live import Target
+    from phasegate_cli.views import explanation_text, terminal
     from phasegate_core.explanation import Explain
 
     if not (parts := _URL.fullmatch(url)):
@@ -114,19 +94,18 @@ def explain(
         claims=None if assume is None else parsed("assume", _claims, assume),
     )
     if file:
-        from phasegate_cli.explain_files import explain_files
+        from phasegate_cli.commands.explain_files import explain_files
 
-        if admin or context or release or pod:
+        if target.admin or target.context or target.release or target.pod:
             raise typer.BadParameter("cannot go with a running gateway's options", param_hint="-f")
-        nginx = nginx_settings(nginx_compat, nginx_configmap, nginx_limit_scope)
+        namespace = target.namespace or "phasegate"
         explanation = explain_files(
-            question, file, backend or [], ingress_class, namespace or "phasegate", nginx
+            question, file, backend or [], ingress_class, namespace, nginx.settings()
         )
     elif backend or ingress_class:
         raise typer.BadParameter("is needed by --backend and --ingress-class", param_hint="-f")
     else:
-        with reporting_errors():
-            explanation = _ask(question, Target(admin, namespace, context, release, pod))
+        explanation = _ask(question, target)
     if output is Format.JSON:
         terminal.print_json(json.encode(explanation))
     else:
@@ -135,11 +114,13 @@ def explain(
         _expect(expect_status, explanation, assumes=assume is not None)
 
 
-def _ask(question: "Explain", target: "Target") -> "Explanation":
+def _ask(question: "Explain", target: Target) -> "Explanation":
+    from phasegate_cli.live.link import find_gateway, reporting_errors
     from phasegate_core.explanation import Explanation
 
-    link = target.link()
-    report = link.ask(question)
+    with reporting_errors():
+        link = find_gateway(target)
+        report = link.ask(question)
     if not report.proxies:
         fail(f"no proxy is connected to {link.name}")
     proxy, answer = report.proxies.popitem()

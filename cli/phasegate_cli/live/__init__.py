@@ -1,0 +1,1 @@
+"""The way to a running gateway, for `explain`, `status` and `top`."""
