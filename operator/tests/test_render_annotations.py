@@ -261,3 +261,18 @@ def test_an_annotation_under_nearly_the_right_prefix_is_not_lost(annotations, re
     manifest = m.ingress(annotations=annotations)
     cluster = Cluster(manifest, *m.service("web"))
     assert set(cluster.reasons(manifest)) == reasons
+
+
+@pytest.mark.parametrize(
+    ("snippet", "closes"),
+    [
+        ("allow 10.0.0.0/8; deny all;", True),
+        ("map $http_upgrade $up { default upgrade; '' close; ~^a\\.b$ 1; }", False),
+        ("server { listen 18080; location /status { stub_status on; deny all; } }", False),
+    ],
+)
+def test_an_http_snippet_closes_only_if_every_server_would_inherit_a_guard(snippet, closes):
+    keys = controller({"http-snippet": snippet})
+    cluster = Cluster(m.ingress(), keys, nginx=COMPAT)
+    assert bool(cluster.location.closed) == closes
+    assert "Unsupported" in cluster.reasons(keys)

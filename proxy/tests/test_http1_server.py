@@ -273,3 +273,8 @@ def test_clients_that_send_the_same_head_are_told_apart(proxy):
     first, second = (proxy.fetch(client=proxy.connect(f"192.0.2.{n}")).sent for n in (1, 2))
     assert (first.header("x-real-ip"), second.header("x-real-ip")) == ("192.0.2.1", "192.0.2.2")
     assert first.header("x-request-id") != second.header("x-request-id")
+
+
+def test_an_unexpected_proxy_header_is_named(proxy):
+    refusal = proxy.connect().send(b"PROXY TCP4 203.0.113.9 10.0.0.1 4711 80\r\n" + GET).message()
+    assert refusal.status == 400 and b"--proxy-protocol" in refusal.body

@@ -286,6 +286,10 @@ class Http1Server(Connection):
             successor.data_received(data)
         elif _other_version(data) and b"HTTP/1." not in data.partition(b"\r")[0]:
             self._refuse(MalformedError("this version of HTTP is not supported", 505))
+        elif data.startswith(b"PROXY TCP"):
+            self._refuse(
+                MalformedError("a PROXY header needs --proxy-protocol and --trusted-proxy")
+            )
         else:
             self._refuse(MalformedError("bad request line"))
 

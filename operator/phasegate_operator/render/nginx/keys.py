@@ -6,6 +6,7 @@ from typing import Any
 
 from phasegate_operator.render.nginx import values as v
 from phasegate_operator.render.nginx.row import Row
+from phasegate_operator.render.nginx.snippets.syntax import parse
 from phasegate_operator.render.nginx.table import ROWS
 
 
@@ -16,6 +17,16 @@ def _untranslated(value: str) -> None:
 def _must_be_off(value: str) -> None:
     if v.boolean(value):
         _untranslated(value)
+
+
+_INHERITED_GUARD = re.compile(r"deny|auth_basic|auth_request|limit_req|limit_conn|access_by_lua\w*")
+
+
+def _must_not_guard(snippet: str) -> None:
+    """Every server inherits what stands at the top level of the `http` block."""
+    for directive in parse(snippet):
+        if _INHERITED_GUARD.fullmatch(directive.name):
+            raise ValueError(f"`{directive.name}` guards access; use a platform policy instead")
 
 
 # fmt: off
@@ -50,6 +61,9 @@ OWN_KEYS = [
     Row("proxy-real-ip-cidr", v.networks, "Narrows that to these peers. It trusts nobody."),
     Row("use-proxy-protocol", v.boolean,
         "Turns that off, since addresses come another way. It needs `--proxy-protocol`.", "false"),
+    Row("http-snippet", _must_not_guard,
+        "None, with a warning. If it cannot be read, or has a guard such as `deny` at its top "
+        "level, every Ingress answers 503.", guard=True),
 ]
 UNSUPPORTED_GUARDS = [
     *(Row(key, _untranslated, "", guard=True) for key in (
@@ -97,6 +111,7 @@ def why_ignored(key: str, text: str) -> str | None:
     if key in OPTIONS:
         advice = f"does not configure the proxy; make sure that it has {OPTIONS[key]}"
         if OPTIONS[key].startswith(("--trusted-proxy", "--proxy-protocol")):
-            advice += ", or source ranges will refuse all that comes through the load balancer"
+            advice += ", or requests that come through the load balancer can be refused"
         return None if text == "false" else advice
-    return None if key in KEYS or _UNNEEDED.fullmatch(key) else "has no effect here"
+    is_applied = key in KEYS and key != "http-snippet"
+    return None if is_applied or _UNNEEDED.fullmatch(key) else "has no effect here"
