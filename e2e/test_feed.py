@@ -16,7 +16,7 @@ from phasegate_core.snapshot import Host, Snapshot, Update
 from phasegate_operator import feed as operator_feed
 from phasegate_operator.authority import Authority
 from phasegate_operator.tls import ServerTls
-from phasegate_proxy.feed import Feed
+from phasegate_proxy.processes.feed import Feed
 
 
 class Site:

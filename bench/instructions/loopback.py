@@ -16,10 +16,10 @@ from phasegate_proxy.forwarded import make_peer
 from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.limiter import Limiter, LimiterSettings
 from phasegate_proxy.outbound import Offline
-from phasegate_proxy.recorder import Recorder
 from phasegate_proxy.scripts.host import Scripts
 from phasegate_proxy.settings import ClientLimits
 from phasegate_proxy.steps.context import Services
+from phasegate_proxy.telemetry.recorder import Recorder
 from phasegate_proxy.upstream.backends import Backends
 from phasegate_proxy.wire.clients import Clients
 from phasegate_proxy.wire.http1_server import Http1Server

@@ -5,7 +5,7 @@ from e2e.harness import manifests
 from e2e.harness.processes import PHASEGATE, wait_until
 from e2e.harness.wire import head
 from e2e.observability.tools import Scrape
-from phasegate_proxy.outlet import MAX_QUEUED_BYTES
+from phasegate_proxy.telemetry.outlet import MAX_QUEUED_BYTES
 
 ANSWERING = [manifests.ingress(), manifests.policy(content={"respond": {"body": "ok"}})]
 LONG_PATH = "/" + "x" * 16_000

@@ -11,8 +11,8 @@ from e2e.harness import manifests
 from e2e.harness.tools import REPOSITORY
 from e2e.observability.tools import chart, phasegate
 from phasegate_core.explanation import Explanation
-from phasegate_proxy import log_formats
-from phasegate_proxy.access_log import Line
+from phasegate_proxy.telemetry import log_formats
+from phasegate_proxy.telemetry.access_log import Line
 
 EXPLAIN, OBSERVABILITY = (
     (REPOSITORY / f"docs/{name}.md").read_text() for name in ("explain", "observability")

@@ -15,7 +15,7 @@ from phasegate_proxy.policies import CompiledPolicy
 from phasegate_proxy.request import refusal
 from phasegate_proxy.router import Route, Router
 from phasegate_proxy.steps.context import Services
-from phasegate_proxy.traffic import Tallies
+from phasegate_proxy.telemetry.traffic import Tallies
 from phasegate_proxy.upstream.backends import Backends
 
 logger = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from phasegate_core.switches import Switches
 from phasegate_proxy.conditions import UNDECIDED
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.request import Reply
-from phasegate_proxy.traffic import Tally
+from phasegate_proxy.telemetry.traffic import Tally
 from phasegate_proxy.upstream.backends import Backend
 
 

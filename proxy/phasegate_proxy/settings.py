@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from phasegate_proxy.forwarded import Network
-from phasegate_proxy.log_writer import StandardError
+from phasegate_proxy.telemetry.log_writer import StandardError
 
 Address = tuple[str, int]
 """An empty host stands for every address, IPv4 and IPv6."""

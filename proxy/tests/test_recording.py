@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from e2e.harness import manifests
 from e2e.harness.wire import head
-from phasegate_proxy import traffic
-from phasegate_proxy.access_log import json_lines
-from phasegate_proxy.log_formats import formatter
-from phasegate_proxy.recorder import Recorder
+from phasegate_proxy.telemetry import traffic
+from phasegate_proxy.telemetry.access_log import json_lines
+from phasegate_proxy.telemetry.log_formats import formatter
+from phasegate_proxy.telemetry.recorder import Recorder
 
 SECRETS = (
     "Authorization: Bearer hunter-1",

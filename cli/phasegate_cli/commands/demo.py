@@ -17,7 +17,7 @@ from phasegate_cli.options.values import address, option, parsed
 
 if TYPE_CHECKING:
     from phasegate_core.snapshot import Update
-    from phasegate_proxy.supervisor import Apply
+    from phasegate_proxy.processes.supervisor import Apply
 
 _LOOPBACK = "127.0.0.1"
 _QUICKSTART = Path(__file__).parent.with_name("quickstart")

@@ -12,8 +12,8 @@ from phasegate_cli.options.values import fail, option, parsed
 
 if TYPE_CHECKING:
     from phasegate_operator.files import Finding
+    from phasegate_proxy.processes.supervisor import Source
     from phasegate_proxy.settings import ProxySettings
-    from phasegate_proxy.supervisor import Source
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def proxy(
     """Serve the configuration that an operator sends."""
     from msgspec.structs import replace
 
-    from phasegate_proxy.feed import Feed
+    from phasegate_proxy.processes.feed import Feed
 
     settings = replace(settings, in_cluster=True)
     serve(settings, parsed("operator", lambda url: Feed(url, credentials), operator))
@@ -92,7 +92,7 @@ def serve(settings: "ProxySettings", source: "Source") -> None:
     """Run a proxy until it is told to stop."""
     import uvloop
 
-    from phasegate_proxy import supervisor
+    from phasegate_proxy.processes import supervisor
     from phasegate_proxy.settings import log_to_stderr
 
     log_to_stderr()

@@ -67,8 +67,8 @@ def proxy_settings(
     ] = 20_000,
 ) -> "ProxySettings":
     from phasegate_core.spec.fields import seconds
-    from phasegate_proxy.log_formats import formatter
     from phasegate_proxy.settings import ClientLimits, ProxySettings, allowed_cpus
+    from phasegate_proxy.telemetry.log_formats import formatter
 
     def wait(name: str, text: str) -> float:
         return 0.0 if text in ("0", "0s") else parsed(name, seconds, text)

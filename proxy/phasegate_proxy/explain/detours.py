@@ -26,7 +26,7 @@ from phasegate_proxy.request import Request
 from phasegate_proxy.router import Route, Router
 from phasegate_proxy.steps import path as path_step
 from phasegate_proxy.steps.context import Action
-from phasegate_proxy.traffic import Tally
+from phasegate_proxy.telemetry.traffic import Tally
 
 _MARK = "zqzq"
 """Stands for the part of a path that the client chooses, to see where a rewrite puts it."""

@@ -19,14 +19,14 @@ from phasegate_core.inspection import (
     Survey,
     latency_class,
 )
-from phasegate_proxy.control import Channel
 from phasegate_proxy.explain import Live, explain
 from phasegate_proxy.gateway import Gateway
-from phasegate_proxy.recorder import Recorder
+from phasegate_proxy.processes.control import Channel
 from phasegate_proxy.request import Request
 from phasegate_proxy.router import Route
 from phasegate_proxy.scripts.host import Scripts
 from phasegate_proxy.steps.context import Services
+from phasegate_proxy.telemetry.recorder import Recorder
 
 logger = logging.getLogger(__name__)
 

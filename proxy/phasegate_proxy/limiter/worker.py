@@ -19,7 +19,7 @@ from phasegate_proxy.limiter.settings import LimiterSettings
 from phasegate_proxy.limiter.slots import Slots
 from phasegate_proxy.limiter.stores import Stores
 from phasegate_proxy.limiter.tallies import Tally
-from phasegate_proxy.metrics import Metric, Sample
+from phasegate_proxy.telemetry.metrics import Metric, Sample
 
 _LONGEST_START = 5.0
 _TALLY_TURNS = 10

@@ -15,7 +15,6 @@ from phasegate_core.spec.fields import sees_response
 from phasegate_core.spec.script import Script
 from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.limiter import Limiter
-from phasegate_proxy.metrics import Metric, Sample
 from phasegate_proxy.outbound import Answer, Outbound
 from phasegate_proxy.request import Request
 from phasegate_proxy.scripts.budget import Watchdog
@@ -29,6 +28,7 @@ from phasegate_proxy.scripts.program import Program
 from phasegate_proxy.scripts.values import frozen
 from phasegate_proxy.scripts.worker import Worker
 from phasegate_proxy.steps.context import Action, StepContext
+from phasegate_proxy.telemetry.metrics import Metric, Sample
 
 logger = logging.getLogger(__name__)
 

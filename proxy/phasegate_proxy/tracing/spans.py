@@ -6,8 +6,8 @@ from http import HTTPMethod
 
 from msgspec import Struct, json
 
-from phasegate_proxy.access_log import agents
 from phasegate_proxy.request import Request
+from phasegate_proxy.telemetry.access_log import agents
 
 _METHODS = {method.encode(): method.value for method in HTTPMethod}
 

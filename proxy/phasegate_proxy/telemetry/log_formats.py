@@ -11,8 +11,8 @@ from msgspec import json
 
 from phasegate_core.redaction import hide_in_headers
 from phasegate_proxy import fields
-from phasegate_proxy.access_log import Formatter, json_lines
 from phasegate_proxy.request import Request
+from phasegate_proxy.telemetry.access_log import Formatter, json_lines
 
 Reader = Callable[[Request], object]
 """Gives bytes where a client chose the value, which is then escaped."""

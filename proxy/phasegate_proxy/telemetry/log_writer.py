@@ -6,7 +6,7 @@ import select
 import sys
 from contextlib import suppress
 
-from phasegate_proxy.outlet import Outlet
+from phasegate_proxy.telemetry.outlet import Outlet
 
 logger = logging.getLogger(__name__)
 

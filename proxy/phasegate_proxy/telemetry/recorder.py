@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
-from phasegate_proxy import traffic
-from phasegate_proxy.access_log import Formatter, json_lines
-from phasegate_proxy.control import Channel, LogLines, Spans
-from phasegate_proxy.metrics import Metric, Sample
+from phasegate_proxy.processes.control import Channel, LogLines, Spans
 from phasegate_proxy.request import Request
+from phasegate_proxy.telemetry import traffic
+from phasegate_proxy.telemetry.access_log import Formatter, json_lines
+from phasegate_proxy.telemetry.metrics import Metric, Sample
 from phasegate_proxy.tracing.spans import encode_spans
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,12 @@ import uvloop
 
 from phasegate_core.inspection import Inquiry
 from phasegate_proxy.configuration import Configuration
-from phasegate_proxy.control import (
+from phasegate_proxy.destinations import Destinations
+from phasegate_proxy.gateway import Gateway
+from phasegate_proxy.inspection.inspector import Inspector
+from phasegate_proxy.limiter import Limiter, LimiterSettings
+from phasegate_proxy.outbound import PooledOutbound
+from phasegate_proxy.processes.control import (
     Channel,
     Configure,
     Counts,
@@ -24,18 +29,13 @@ from phasegate_proxy.control import (
     Scrape,
     WindDown,
 )
-from phasegate_proxy.destinations import Destinations
-from phasegate_proxy.gateway import Gateway
-from phasegate_proxy.inspection.inspector import Inspector
-from phasegate_proxy.limiter import Limiter, LimiterSettings
-from phasegate_proxy.log_formats import formatter
-from phasegate_proxy.metrics import Histogram, Metric, Sample
-from phasegate_proxy.outbound import PooledOutbound
-from phasegate_proxy.recorder import Recorder
 from phasegate_proxy.scripts.budget import Watchdog
 from phasegate_proxy.scripts.host import Scripts
 from phasegate_proxy.settings import ProxySettings, log_to_stderr
 from phasegate_proxy.steps.context import Services
+from phasegate_proxy.telemetry.log_formats import formatter
+from phasegate_proxy.telemetry.metrics import Histogram, Metric, Sample
+from phasegate_proxy.telemetry.recorder import Recorder
 from phasegate_proxy.tracing.gateway import TracingGateway
 from phasegate_proxy.upstream.backends import Backends
 from phasegate_proxy.wire.clients import Clients

@@ -9,8 +9,8 @@ from msgspec import Struct, msgpack
 
 from phasegate_core.inspection import Finding, Inquiry
 from phasegate_core.snapshot import Update
-from phasegate_proxy.metrics import Sample
-from phasegate_proxy.traffic import Tally
+from phasegate_proxy.telemetry.metrics import Sample
+from phasegate_proxy.telemetry.traffic import Tally
 
 
 class Configure(Struct, tag=True):

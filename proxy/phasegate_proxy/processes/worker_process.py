@@ -8,8 +8,8 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from phasegate_proxy.control import Channel, Done, Message, Ping
 from phasegate_proxy.limiter import LimiterSettings
+from phasegate_proxy.processes.control import Channel, Done, Message, Ping
 from phasegate_proxy.settings import ProxySettings
 
 PING_SECONDS = 5.0
@@ -18,11 +18,12 @@ STUCK_SECONDS = 30.0
 # Workers fork from one process that has imported everything: they start at once, share its
 # memory, and have the same keys for TLS session tickets.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["phasegate_proxy.worker"])
+_processes.set_forkserver_preload(["phasegate_proxy.processes.worker"])
 
 
 def _run(*arguments: Any) -> None:
-    from phasegate_proxy import worker  # the supervisor has no use for all that it imports
+    # Only here, as the supervisor has no use for all that it imports.
+    from phasegate_proxy.processes import worker
 
     worker.main(*arguments)
 

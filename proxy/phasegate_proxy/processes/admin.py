@@ -12,7 +12,7 @@ from aiohttp import web
 from phasegate_core import inspection
 from phasegate_proxy.inspection.desk import Desk
 from phasegate_proxy.inspection.token import Token
-from phasegate_proxy.metrics import CONTENT_TYPE
+from phasegate_proxy.telemetry.metrics import CONTENT_TYPE
 
 
 class Supervised(Protocol):

@@ -6,8 +6,8 @@ A series' text is kept until its counts change, so an idle Ingress adds no work 
 from collections.abc import Iterable, Iterator
 
 from phasegate_core.snapshot import UNMATCHED, Snapshot, Update
-from phasegate_proxy.metrics import Metric
-from phasegate_proxy.traffic import BUCKETS, Tally, sources_of
+from phasegate_proxy.telemetry.metrics import Metric
+from phasegate_proxy.telemetry.traffic import BUCKETS, Tally, sources_of
 
 _LABELS = ("host", "ingress")
 _REQUESTS = Metric("phasegate_requests", "counter", "Finished requests.", (*_LABELS, "status"))

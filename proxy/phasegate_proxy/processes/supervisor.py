@@ -13,15 +13,15 @@ from time import monotonic
 from phasegate_core.inspection import Finding
 from phasegate_core.snapshot import Snapshot, Update
 from phasegate_proxy import limiter, sockets
-from phasegate_proxy.admin import serve_admin
-from phasegate_proxy.collector import Collector
-from phasegate_proxy.control import Configure, Drain, Message, Scrape, WindDown
-from phasegate_proxy.feed import Feed
 from phasegate_proxy.inspection.desk import Desk
 from phasegate_proxy.inspection.token import issued_token, own_token
-from phasegate_proxy.metrics import Metric, Sample
+from phasegate_proxy.processes.admin import serve_admin
+from phasegate_proxy.processes.control import Configure, Drain, Message, Scrape, WindDown
+from phasegate_proxy.processes.feed import Feed
+from phasegate_proxy.processes.worker_process import WorkerProcess
 from phasegate_proxy.settings import ProxySettings
-from phasegate_proxy.worker_process import WorkerProcess
+from phasegate_proxy.telemetry.collector import Collector
+from phasegate_proxy.telemetry.metrics import Metric, Sample
 
 logger = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ from itertools import chain, islice
 
 from phasegate_core.release import release
 from phasegate_core.snapshot import Snapshot, Update
-from phasegate_proxy.census import Census
-from phasegate_proxy.control import Counts, LogLines, Message, Samples, Spans
-from phasegate_proxy.log_writer import LogFile
-from phasegate_proxy.metrics import Metric, Sample, exposition, merged
-from phasegate_proxy.outlet import Outlet
-from phasegate_proxy.recorder import DROPPED_LINES, DROPPED_SPANS
+from phasegate_proxy.processes.control import Counts, LogLines, Message, Samples, Spans
 from phasegate_proxy.settings import ProxySettings
-from phasegate_proxy.totals import Totals
+from phasegate_proxy.telemetry.census import Census
+from phasegate_proxy.telemetry.log_writer import LogFile
+from phasegate_proxy.telemetry.metrics import Metric, Sample, exposition, merged
+from phasegate_proxy.telemetry.outlet import Outlet
+from phasegate_proxy.telemetry.recorder import DROPPED_LINES, DROPPED_SPANS
+from phasegate_proxy.telemetry.totals import Totals
 
 _PIECES_PER_PART = 20
 _WORK_SECONDS = 0.001

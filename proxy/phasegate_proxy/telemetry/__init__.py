@@ -1,0 +1,1 @@
+"""Logs and metrics: each worker's `recorder` reports to the supervisor's `collector`."""
