@@ -11,6 +11,7 @@ from e2e.harness import credentials
 from e2e.harness import manifests as m
 from phasegate_core.snapshot import ANY_HOST, Snapshot, decode_update, encode_update
 from phasegate_operator.render import Memory, ObjectKey, Renderer, Settings
+from phasegate_operator.render.policies import MAX_SAVED_RANGES
 
 GUARD = [{"require": "true"}]
 ROOT = credentials.authority()
@@ -173,6 +174,50 @@ def test_a_broken_platform_edit_keeps_the_last_good_revision(edit):
     cluster.delete(broken)
     cluster.wait()
     assert not cluster.saved.last_good and not cluster.location.policies
+
+
+def networks(text, name="networks", namespace="phasegate"):
+    metadata = {"name": name, "namespace": namespace}
+    return {"kind": "ConfigMap", "metadata": metadata, "data": {"list": text}}
+
+
+@pytest.mark.parametrize("field", ["allowFrom", "denyFrom"])
+def test_a_typo_in_a_platform_list_keeps_the_last_good_one_across_restarts(field):
+    policy = m.platform_policy(access=[{"ip": {field: {"name": "networks"}}}])
+    cluster = Cluster(m.ingress(), policy, networks("192.0.2.0/24"))
+    cluster.apply(networks("198.51.100.0/24"))
+    good = cluster.snapshot.whole()
+    assert cluster.apply(networks("198.51.100.0/244")).update.is_empty()
+    assert cluster.restarted().restarted().snapshot.whole() == good
+
+    fetched_late = Cluster(m.ingress(), policy, memory=cluster.saved)
+    assert fetched_late.location.closed
+    fetched_late.apply(networks("198.51.100.0/244"))
+    assert fetched_late.snapshot.whole() == good
+    assert fetched_late.reasons(policy) == {"InvalidRef", "LastGoodRevision"}
+
+    cluster.delete(policy)
+    cluster.wait()
+    assert cluster.saved.last_lists == {}
+
+
+def test_a_typo_in_a_tenants_list_closes_its_locations():
+    policy = m.policy(access=[{"ip": {"allowFrom": {"name": "networks"}}}])
+    namespace = policy["metadata"]["namespace"]
+    cluster = Cluster(m.ingress(), policy, networks("192.0.2.0/24", namespace=namespace))
+    assert not cluster.location.closed and cluster.saved.last_lists == {}
+    cluster.apply(networks("192.0.2.0/244", namespace=namespace))
+    assert cluster.location.closed
+
+
+def test_a_list_too_long_to_save_is_kept_until_a_restart():
+    ip = {"allowFrom": {"name": "networks"}, "denyFrom": {"name": "long"}}
+    text = " ".join(f"10.{n >> 8}.{n & 255}.1" for n in range(MAX_SAVED_RANGES))
+    lists = networks("192.0.2.0/24"), networks(text, "long")
+    cluster = Cluster(m.ingress(), m.platform_policy(access=[{"ip": ip}]), *lists)
+    assert [list(each) for each in cluster.saved.last_lists.values()] == [["networks:networks:*"]]
+    assert cluster.apply(networks("typo", "long")).update.is_empty()
+    assert cluster.restarted().location.closed
 
 
 def test_deleting_a_platform_policys_key_revokes_it():

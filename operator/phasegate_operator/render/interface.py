@@ -126,6 +126,8 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="came
     """The namespace that holds each host."""
     last_good: dict[str, dict[str, Any]] = {}
     """The last usable `spec` of each platform policy, by name. It holds no Secret's value."""
+    last_lists: dict[str, dict[str, bytes]] = {}
+    """The last usable address lists of each platform policy, by its name and `NetworksRef.id`."""
     nginx_config: dict[str, str] = {}
     """The last usable value of each key of ingress-nginx's ConfigMap."""
     scripts: ScriptMemory = msgspec.field(default_factory=ScriptMemory)

@@ -21,7 +21,13 @@ from phasegate_operator.render.scripts import Shelf
 from phasegate_operator.render.step_ids import identified_steps
 from phasegate_operator.render.targets import Target, read_targets
 
-_LAST_LIST = "the last good list stays in force, but only until the operator restarts"
+MAX_SAVED_RANGES = 16_384
+"""Of all platform policies' address lists, which must fit in the operator's state with the rest."""
+
+_LAST_LIST = (
+    "the last good list stays in force; a restart of the operator keeps "
+    f"at most {MAX_SAVED_RANGES:,} ranges of all such lists"
+)
 _HARMLESS_FIELDS = frozenset(("targetRefs", "priority", "when", "response", "log", "sharedHosts"))
 
 
@@ -87,8 +93,11 @@ class Revision:
     def as_data(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self._spec), type=dict[str, Any])
 
-    def resolve(self, data: Data, shelf: Shelf, in_force: Secrets | None = None) -> Resolved:
-        secrets, problems, survived = self._secrets(data, (self.platform and in_force) or {})
+    def address_lists(self, secrets: Secrets) -> dict[str, bytes]:
+        return {ref.id: secrets[ref.id] for _, ref in self._reading.find(NetworksRef)}
+
+    def resolve(self, data: Data, shelf: Shelf, last_lists: Secrets | None = None) -> Resolved:
+        secrets, problems, survived = self._secrets(data, (self.platform and last_lists) or {})
         vital, harmless = shelf.problems(self.scripts)
         harmless += survived
         problems += self._problems + vital
@@ -119,9 +128,9 @@ class Revision:
         return Resolved(binding=binding, entry=entry, backends=backends, problems=tuple(harmless))
 
     def _secrets(
-        self, data: Data, standby: Secrets
+        self, data: Data, last_lists: Secrets
     ) -> tuple[dict[str, bytes], list[Problem], list[Problem]]:
-        """The values, the problems that make them unusable, and those that `standby` covers."""
+        """The values, the problems that make them unusable, and those that `last_lists` covers."""
         secrets: dict[str, bytes] = {}
         problems, survived = [], []
         for field, ref, source in self._refs:
@@ -136,8 +145,8 @@ class Revision:
                 problems.append(Problem("error", "InvalidRef", field, message))
             except ValueError as error:
                 problem = Problem("error", "InvalidRef", field, f"{source}: {error}")
-                if isinstance(ref, NetworksRef) and ref.id in standby:
-                    secrets[ref.id] = standby[ref.id]
+                if isinstance(ref, NetworksRef) and ref.id in last_lists:
+                    secrets[ref.id] = last_lists[ref.id]
                     survived += [problem, Problem("warning", "LastGoodRevision", field, _LAST_LIST)]
                 else:
                     problems.append(problem)

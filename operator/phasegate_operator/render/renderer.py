@@ -59,7 +59,7 @@ class _Work:
         self.hosts: set[str] = set()
         self.statuses: set[ObjectKey] = set()
         self.data: set[ObjectKey] = set()
-        self.memory_changed = False
+        self.claims_changed = False
 
 
 class Renderer:
@@ -98,6 +98,7 @@ class Renderer:
         return Memory(
             claims=dict(tables.claims),
             last_good=tables.catalogue.last_good,
+            last_lists=tables.catalogue.lists_to_save(),
             nginx_config=tables.nginx.last_good,
             scripts=tables.shelf.memory,
         )
@@ -109,20 +110,17 @@ class Renderer:
     def render(self, changes: Mapping[ObjectKey, Manifest | None], now: float) -> Rendered:
         """Take in `changes`, where None is a deletion. The first call must bring every object."""
         tables = self._tables
-        work, last_good = _Work(), tables.catalogue.last_good
+        work, last_good = _Work(), self._last_good()
         if not self._started:
             self._start(work)
         for key, manifest in changes.items():
             self._take(key, manifest, now, work)
         self._end_waits(now, work)
-        script_memory = tables.shelf.memory
         shelved = tables.shelf.settle(work.statuses, tables.catalogue.vital_hooks())
-        work.memory_changed = script_memory is not tables.shelf.memory
         if shelved.scripts:
             work.policies.update(tables.catalogue.may_run_scripts())
         # A policy on its way out is left as it is, since its Secret may have gone with it.
         work.policies = {key for key in work.policies if key not in self._waits}
-        nginx_config = tables.nginx.last_good
         self._redo_annotations(work)
         policies = self._redo_policies(work)
         certificates = self._redo_route_sets(work)
@@ -145,9 +143,7 @@ class Renderer:
                 k: status for k, status in statuses.items() if store(self._statuses, k, status)
             },
             wanted=self._redo_wanted(work),
-            memory_changed=work.memory_changed
-            or last_good is not tables.catalogue.last_good
-            or nginx_config != tables.nginx.last_good,
+            memory_changed=work.claims_changed or last_good != self._last_good(),
             retry_at=min(self._waits.values(), default=None),
         )
 
@@ -159,6 +155,16 @@ class Renderer:
         `wanted` lists what to bring as `fetched` for a fuller answer.
         """
         return review(self._tables, key, manifest, fetched)
+
+    def _last_good(self) -> tuple[object, ...]:
+        """All of the memory but the claims. Each part is replaced when it changes."""
+        tables, catalogue = self._tables, self._tables.catalogue
+        return (
+            catalogue.last_good,
+            catalogue.last_lists,
+            tables.nginx.last_good,
+            tables.shelf.memory,
+        )
 
     def _start(self, work: _Work) -> None:
         tables = self._tables
@@ -352,7 +358,7 @@ class Renderer:
             )
         assembly = tables.assemble(name, tables.parts.to(name))
         self._aliases.link(name, filter(None, [assembly.alias_of]))
-        work.memory_changed |= store(tables.claims, name, assembly.claim)
+        work.claims_changed |= store(tables.claims, name, assembly.claim)
         work.statuses.update(self._problems.replace(name, assembly.problems))
         return self._finish_catch_all(assembly.host) if name == ANY_HOST else assembly.host
 

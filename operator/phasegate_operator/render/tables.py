@@ -28,7 +28,7 @@ class Tables:
         self.data: dict[ObjectKey, dict[str, bytes]] = {}
         self.classes = Classes(settings)
         self.shelf = Shelf(settings.namespace, memory.scripts)
-        self.catalogue = Catalogue(settings.namespace, self.data, self.shelf, memory.last_good)
+        self.catalogue = Catalogue(settings.namespace, self.data, self.shelf, memory)
         self.backends = Backends(settings)
         self.certificates = Certificates(self.data)
         self.served: dict[ObjectKey, RouteSet] = {}
