@@ -13,7 +13,7 @@ from phasegate_operator.render.objects import Data, read_envelope
 from phasegate_operator.render.policies import MAX_SAVED_RANGES, Binding, Resolved, Revision
 from phasegate_operator.render.routes import DERIVED
 from phasegate_operator.render.scripts import ScriptHook, Shelf, hook_of
-from phasegate_operator.render.targets import Hook
+from phasegate_operator.render.targets import MatchKey
 
 V = TypeVar("V")
 
@@ -28,7 +28,7 @@ class Catalogue:
         self._data = data
         self._shelf = shelf
         self._revisions: dict[ObjectKey, tuple[Revision, Status]] = {}
-        self._hooks: Links[ObjectKey, Hook] = Links()
+        self._match_keys: Links[ObjectKey, MatchKey] = Links()
         self._platform_scripts: dict[ObjectKey, list[ScriptHook]] = {}
         # Both are replaced, never changed, so that a change is easy to see.
         self.last_good = memory.last_good
@@ -78,7 +78,7 @@ class Catalogue:
         binding = resolved.binding if resolved else None
         store(self.in_force, key, resolved)
         store(self.platform, key, binding if binding and binding.platform else None)
-        self._hooks.link(key, hooks_of_binding(binding))
+        self._match_keys.link(key, match_keys_of_binding(binding))
         return wanted
 
     def lists_to_save(self) -> dict[str, dict[str, bytes]]:
@@ -99,8 +99,8 @@ class Catalogue:
             if revision.scripts or key.namespace == self._namespace:  # its last good one may
                 yield key
 
-    def candidates(self, hooks: list[Hook]) -> Iterator[Binding]:
-        keys = {key for hook in hooks for key in self._hooks.users(hook)}
+    def candidates(self, match_keys: list[MatchKey]) -> Iterator[Binding]:
+        keys = {key for each in match_keys for key in self._match_keys.users(each)}
         return (self.in_force[key].binding for key in keys)
 
     def status(self, key: ObjectKey) -> Status:
@@ -116,7 +116,7 @@ def _with(table: dict[str, V], name: str, value: V | None) -> dict[str, V]:
     return table
 
 
-def hooks_of_binding(binding: Binding | None) -> list[Hook]:
+def match_keys_of_binding(binding: Binding | None) -> list[MatchKey]:
     if binding is None or binding.platform:
         return []
-    return [target.hook(binding.key.namespace) for target in binding.targets]
+    return [target.match_key(binding.key.namespace) for target in binding.targets]

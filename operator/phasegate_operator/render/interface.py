@@ -35,6 +35,10 @@ class ObjectKey(NamedTuple):
     def id(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
+    @property
+    def is_policy(self) -> bool:
+        return self.kind == "GatewayPolicy"
+
     def __str__(self) -> str:
         return f"{self.kind} {self.id}"
 

@@ -22,10 +22,9 @@ from phasegate_core.snapshot import (
     Snapshot,
     Update,
 )
-from phasegate_operator.render.catalogue import hooks_of_binding
+from phasegate_operator.render.catalogue import match_keys_of_binding
 from phasegate_operator.render.ingress import read_ingress
 from phasegate_operator.render.interface import (
-    API_VERSIONS,
     Manifest,
     Memory,
     ObjectKey,
@@ -34,13 +33,14 @@ from phasegate_operator.render.interface import (
     Settings,
     Status,
 )
-from phasegate_operator.render.links import Contributions, Links, store
+from phasegate_operator.render.links import Links, store
 from phasegate_operator.render.objects import read_class, read_data
 from phasegate_operator.render.placement import Part, authority_of, handshake_of, locate
 from phasegate_operator.render.review import review
 from phasegate_operator.render.routes import DERIVED, DerivedPolicy, Route, RouteSet, ServicePort
-from phasegate_operator.render.tables import Tables, with_problems
-from phasegate_operator.render.targets import Hook, hooks_of
+from phasegate_operator.render.statuses import status_of
+from phasegate_operator.render.tables import Tables
+from phasegate_operator.render.targets import MatchKey, match_keys_of
 
 APPLY_WAIT = 1.0
 """Seconds that a change which could open a location waits for the rest of its `kubectl apply`."""
@@ -67,31 +67,18 @@ class Renderer:
         self._settings = settings
         self._tables = Tables(settings, memory or Memory())
         self._started = False
-        self._keys: dict[str, set[ObjectKey]] = {kind: set() for kind in API_VERSIONS}
         self._route_sets: dict[ObjectKey, RouteSet] = {}
-        self._waits: dict[ObjectKey, float] = {}
-        """When each new route set is served, and each deleted policy is dropped."""
         self._needs: Links[ObjectKey, ObjectKey] = Links()
         """The Secrets and ConfigMaps that each object names."""
         self._wanted: dict[ObjectKey, bool] = {}
-        self._hits: Links[ObjectKey, tuple[ObjectKey, int]] = Links()
-        """The policy targets, by position, that select each route set."""
         self._solver_services: Links[ObjectKey, ObjectKey] = Links()
-        self._problems: Contributions[ObjectKey | str, ObjectKey, list[Problem]] = Contributions()
-        """What each object or host has to say about an object."""
-        self._derived: dict[ObjectKey, dict[ObjectKey, DerivedPolicy]] = {}
-        """The policies that stand for each object's annotations."""
         self._sources: dict[ObjectKey, ObjectKey] = {}
         self._aliases: Links[str, str] = Links()
         self._snapshot = Snapshot()
         self._statuses: dict[ObjectKey, Status] = {}
-        self._default_certificate = None
-        if settings.default_certificate:
-            namespace, _, name = settings.default_certificate.rpartition("/")
-            self._default_certificate = ObjectKey("Secret", namespace or settings.namespace, name)
 
     def keys(self, kind: str) -> list[ObjectKey]:
-        return list(self._keys[kind])
+        return list(self._tables.keys[kind])
 
     def memory(self) -> Memory:
         tables = self._tables
@@ -120,7 +107,7 @@ class Renderer:
         if shelved.scripts:
             work.policies.update(tables.catalogue.may_run_scripts())
         # A policy on its way out is left as it is, since its Secret may have gone with it.
-        work.policies = {key for key in work.policies if key not in self._waits}
+        work.policies = {key for key in work.policies if key not in tables.waits}
         self._redo_annotations(work)
         policies = self._redo_policies(work)
         certificates = self._redo_route_sets(work)
@@ -136,7 +123,7 @@ class Renderer:
         update = replace(self._snapshot.apply(update), full=not self._started)
         self._started = True
         subjects = {self._sources.get(key, key) for key in work.statuses}
-        statuses = {key: self._status(key) for key in sorted(subjects)}
+        statuses = {key: status_of(tables, key) for key in sorted(subjects)}
         return Rendered(
             update=update,
             statuses={
@@ -144,7 +131,7 @@ class Renderer:
             },
             wanted=self._redo_wanted(work),
             memory_changed=work.claims_changed or last_good != self._last_good(),
-            retry_at=min(self._waits.values(), default=None),
+            retry_at=min(tables.waits.values(), default=None),
         )
 
     def review(
@@ -175,20 +162,20 @@ class Renderer:
         }
         if self._settings.nginx.compat:
             work.annotated.add(self._settings.nginx.config_map)
-        if self._default_certificate:
-            tables.certificates.use(_SETTINGS, [self._default_certificate])
-            work.data.update(self._needs.link(_SETTINGS, [self._default_certificate]))
-            work.statuses.add(self._default_certificate)
+        if tables.default_certificate:
+            tables.certificates.use(_SETTINGS, [tables.default_certificate])
+            work.data.update(self._needs.link(_SETTINGS, [tables.default_certificate]))
+            work.statuses.add(tables.default_certificate)
 
     def _take(self, key: ObjectKey, manifest: Manifest | None, now: float, work: _Work) -> None:
         tables = self._tables
         if key.kind == "ConfigMap":
             tables.shelf.read(key, manifest)
-        known = key in self._keys[key.kind]
+        known = key in tables.keys[key.kind]
         if manifest is not None:
-            self._keys[key.kind].add(key)
+            tables.keys[key.kind].add(key)
         elif known:
-            self._keys[key.kind].remove(key)
+            tables.keys[key.kind].remove(key)
         else:
             return
         may_wait = self._settings.cluster and self._started
@@ -198,16 +185,16 @@ class Renderer:
                 old = self._route_sets.get(key)
                 new = None if manifest is None else read_ingress(key, manifest)
                 if new and may_wait and (old is None or old.uid != new.uid):
-                    self._waits[key] = now + APPLY_WAIT
+                    tables.waits[key] = now + APPLY_WAIT
                 if store(self._route_sets, key, new):
                     work.annotated.add(key)
                 return
             case "GatewayPolicy":
                 if manifest is None and may_wait:
-                    self._waits[key] = now + APPLY_WAIT
+                    tables.waits[key] = now + APPLY_WAIT
                     work.statuses.add(key)
                 else:
-                    self._waits.pop(key, None)
+                    tables.waits.pop(key, None)
                     tables.catalogue.read(key, manifest)
                     work.policies.add(key)
                 return
@@ -225,19 +212,19 @@ class Renderer:
                 if store(tables.data, key, data):
                     tables.certificates.secret_changed(key)
                     for user in self._needs.users(key):
-                        if _is_policy(user) or user.kind == DERIVED:
+                        if user.is_policy or user.kind == DERIVED:
                             work.policies.add(user)
                         elif user.kind == "ConfigMap" or (
                             user in tables.served and key in tables.served[user].needs
                         ):
                             work.annotated.add(user)
                 work.data.add(key)
-        work.statuses.update(self._problems.replace(key, {key: problems} if problems else {}))
+        work.statuses.update(tables.problems.replace(key, {key: problems} if problems else {}))
 
     def _end_waits(self, now: float, work: _Work) -> None:
-        for key in [key for key, deadline in self._waits.items() if deadline <= now]:
-            del self._waits[key]
-            if _is_policy(key):
+        for key in [key for key, deadline in self._tables.waits.items() if deadline <= now]:
+            del self._tables.waits[key]
+            if key.is_policy:
                 self._tables.catalogue.read(key, None)
                 work.policies.add(key)
             else:
@@ -262,19 +249,19 @@ class Renderer:
         work.route_sets |= work.annotated
 
     def _derive(self, source: ObjectKey, new: dict[ObjectKey, DerivedPolicy], work: _Work) -> None:
-        old = self._derived.get(source, {})
+        old = self._tables.derived.get(source, {})
         for key in old.keys() | new.keys():
             if old.get(key) != new.get(key):
                 self._tables.catalogue.read(key, {"spec": new[key].spec} if key in new else None)
                 store(self._sources, key, source if key in new else None)
                 work.policies.add(key)
-        store(self._derived, source, new or None)
+        store(self._tables.derived, source, new or None)
         work.statuses.add(source)
 
     def _redo_policies(self, work: _Work) -> dict[str, Policy | None]:
         tables = self._tables
         catalogue, entries = tables.catalogue, {}
-        hooks: set[Hook] = set()
+        match_keys: set[MatchKey] = set()
         platform = dict(catalogue.platform)
         for key in sorted(work.policies):
             old = catalogue.in_force.get(key)
@@ -287,8 +274,8 @@ class Renderer:
             work.statuses.add(key)
             before, after = (each.binding if each else None for each in (old, new))
             if before != after:
-                hooks.update(hooks_of_binding(before), hooks_of_binding(after))
-        work.route_sets.update(key for hook in hooks for key in tables.hooks.users(hook))
+                match_keys.update(match_keys_of_binding(before), match_keys_of_binding(after))
+        work.route_sets.update(key for each in match_keys for key in tables.match_keys.users(each))
         if platform != catalogue.platform:
             bindings = sorted(catalogue.platform.values(), key=lambda b: b.running_order)
             listed = [share for binding in bindings for share in binding.shared_hosts]
@@ -307,10 +294,10 @@ class Renderer:
     def _redo_route_sets(self, work: _Work) -> dict[str, Certificate | None]:
         tables = self._tables
         certificates = tables.certificates.refresh(work.route_sets)
-        if _SETTINGS in work.route_sets and self._default_certificate:
+        if _SETTINGS in work.route_sets and tables.default_certificate:
             work.route_sets.remove(_SETTINGS)
             work.hosts.add(ANY_HOST)
-            work.statuses.add(self._default_certificate)
+            work.statuses.add(tables.default_certificate)
         for key in work.route_sets:
             self._place(key, work)
         return certificates
@@ -319,7 +306,7 @@ class Renderer:
         tables = self._tables
         backends = routes.backends() if routes else []
         secrets = [secret for _, secret in routes.secrets()] if routes else []
-        tables.hooks.link(key, hooks_of(routes) if routes else ())
+        tables.match_keys.link(key, match_keys_of(routes) if routes else ())
         tables.backends.use(key, (port for _, port in backends))
         tables.certificates.use(key, secrets)
         work.data.update(self._needs.link(key, [*secrets, *(routes.needs if routes else ())]))
@@ -336,13 +323,13 @@ class Renderer:
             matches = tables.tenant_matches(routes)
             placement = tables.place(routes, matches)
             parts, problems = placement.parts, placement.problems
-        if any(_is_policy(match.binding.key) for match in matches) or key not in self._route_sets:
-            self._waits.pop(key, None)
-        elif key in self._waits:
+        if any(match.binding.key.is_policy for match in matches) or key not in self._route_sets:
+            tables.waits.pop(key, None)
+        elif key in tables.waits:
             parts = {host: replace(part, waiting=True) for host, part in parts.items()}
         hits = ((binding.key, target.index) for binding, target in matches)
-        work.statuses.update(policy for policy, _ in self._hits.link(key, hits))
-        work.statuses.update(self._problems.replace(key, problems), [key])
+        work.statuses.update(policy for policy, _ in tables.hits.link(key, hits))
+        work.statuses.update(tables.problems.replace(key, problems), [key])
         work.hosts.update(tables.parts.replace(key, parts))
 
     def _host(self, name: str, work: _Work) -> Host | None:
@@ -359,14 +346,14 @@ class Renderer:
         assembly = tables.assemble(name, tables.parts.to(name))
         self._aliases.link(name, filter(None, [assembly.alias_of]))
         work.claims_changed |= store(tables.claims, name, assembly.claim)
-        work.statuses.update(self._problems.replace(name, assembly.problems))
+        work.statuses.update(tables.problems.replace(name, assembly.problems))
         return self._finish_catch_all(assembly.host) if name == ANY_HOST else assembly.host
 
     def _finish_catch_all(self, host: Host | None) -> Host | None:
         # The platform's own catch-all also takes what tenants' hosts leave unmatched.
         if host and host.owner == self._settings.namespace and ANY_HOST not in self._tables.shares:
             host = replace(host, owner="")
-        default = self._default_certificate
+        default = self._tables.default_certificate
         if default and self._tables.certificates.is_usable(default):
             host = replace(host or Host(), certificate=default.id)
         return host
@@ -379,41 +366,5 @@ class Renderer:
                 changed[key] = needed
                 if not needed and self._settings.cluster:  # nobody will say when it changes
                     self._tables.data.pop(key, None)
-                    self._keys[key.kind].discard(key)
+                    self._tables.keys[key.kind].discard(key)
         return changed
-
-    def _status(self, key: ObjectKey) -> Status | None:
-        tables = self._tables
-        found: list[Problem | None] = [p for problems in self._problems.to(key) for p in problems]
-        for policy_key, policy in self._derived.get(key, {}).items():
-            placing = [p for problems in self._problems.to(policy_key) for p in problems]
-            found += tables.derived_problems(policy, tables.catalogue.in_force[policy_key], placing)
-        if routes := tables.served.get(key):
-            found += routes.problems
-            found += (tables.certificates.problem(*use) for use in routes.secrets())
-            found += (
-                tables.backends.problem(route.field, port) for route, port in routes.backends()
-            )
-            applied = key not in self._waits
-            status = Status(uid=routes.uid, generation=routes.generation, applied=applied)
-        elif _is_policy(key):
-            if key not in self._keys[key.kind]:
-                return None
-            found += tables.policy_problems(
-                tables.catalogue.in_force[key], lambda target: (key, target.index) in self._hits
-            )
-            status = tables.catalogue.status(key)
-        else:
-            if key == self._default_certificate:
-                found.append(tables.certificates.problem("default certificate", key))
-            if key == self._settings.nginx.config_map:
-                found += tables.nginx.problems
-            status = tables.shelf.status(key)
-            found += status.problems
-            if not any(found):
-                return None
-        return with_problems(status, found)
-
-
-def _is_policy(key: ObjectKey) -> bool:
-    return key.kind == "GatewayPolicy"

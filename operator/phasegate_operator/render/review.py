@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from phasegate_core.snapshot import Update
-from phasegate_operator.render.catalogue import hooks_of_binding
+from phasegate_operator.render.catalogue import match_keys_of_binding
 from phasegate_operator.render.certificates import check_certificate
 from phasegate_operator.render.ingress import read_ingress
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Rendered, Status
 from phasegate_operator.render.objects import Data, read_data, read_envelope
 from phasegate_operator.render.policies import Resolved, Revision
 from phasegate_operator.render.routes import DERIVED, RouteSet
-from phasegate_operator.render.tables import Tables, matches_of, with_problems
+from phasegate_operator.render.statuses import derived_problems, policy_problems, with_problems
+from phasegate_operator.render.tables import Tables, matches_of
 
 
 def review(
@@ -25,7 +26,7 @@ def review(
         outside: list[Problem] = []
         read_envelope(manifest, outside)
         revision = Revision(key, manifest.get("spec"), outside, tables.settings.namespace)
-        wanted, problems = revision.wanted(), _policy_problems(tables, revision, data)
+        wanted, problems = revision.wanted(), _revision_problems(tables, revision, data)
     else:
         translation = tables.translate(read_ingress(key, manifest), data)
         if translation is None:
@@ -43,16 +44,18 @@ def review(
     )
 
 
-def _policy_problems(tables: Tables, revision: Revision, data: Data) -> Iterator[Problem | None]:
+def _revision_problems(tables: Tables, revision: Revision, data: Data) -> Iterator[Problem | None]:
     resolved = revision.resolve(data, tables.shelf)
     binding = resolved.binding
     hit: set[int] = set()
-    for key in {key for hook in hooks_of_binding(binding) for key in tables.hooks.users(hook)}:
+    for key in {
+        key for each in match_keys_of_binding(binding) for key in tables.match_keys.users(each)
+    }:
         if matches := matches_of([binding], tables.served[key]):
             hit.update(match.target.index for match in matches)
             placement = tables.place(tables.served[key], matches)
             yield from _as_warnings(placement.problems.get(binding.key, ()))
-    yield from tables.policy_problems(resolved, lambda target: target.index in hit)
+    yield from policy_problems(tables, resolved, lambda target: target.index in hit)
 
 
 def _route_problems(
@@ -66,7 +69,7 @@ def _route_problems(
     placement = tables.place(routes, matches + matches_of((r.binding for r in derived), routes))
     for policy, resolved in zip(routes.derived, derived, strict=True):
         placing = placement.problems.get(resolved.binding.key, ())
-        yield from tables.derived_problems(policy, resolved, placing)
+        yield from derived_problems(tables, policy, resolved, placing)
     yield from placement.problems.get(key, ())
     for host, part in placement.parts.items():
         others = [other for other in tables.parts.to(host) if other.source != key]

@@ -1,8 +1,6 @@
 """All that the renderer knows, and the questions that can be asked of it without changing it."""
 
-from collections.abc import Callable, Iterable, Iterator
-
-from msgspec.structs import replace
+from collections.abc import Iterable
 
 from phasegate_core.spec.policy import SharedHost
 from phasegate_operator.render.backends import Backends
@@ -10,16 +8,16 @@ from phasegate_operator.render.catalogue import Catalogue
 from phasegate_operator.render.certificates import Certificates
 from phasegate_operator.render.classes import Classes
 from phasegate_operator.render.hosts import Assembly
-from phasegate_operator.render.interface import Memory, ObjectKey, Problem, Settings, Status
+from phasegate_operator.render.interface import API_VERSIONS, Memory, ObjectKey, Problem, Settings
 from phasegate_operator.render.links import Contributions, Links
 from phasegate_operator.render.nginx.controller import Controller
 from phasegate_operator.render.nginx.translate import Translation, translate
 from phasegate_operator.render.objects import Data
 from phasegate_operator.render.placement import Match, Part, Placement
-from phasegate_operator.render.policies import Binding, Resolved
+from phasegate_operator.render.policies import Binding
 from phasegate_operator.render.routes import DERIVED, DerivedPolicy, RouteSet
 from phasegate_operator.render.scripts import Shelf
-from phasegate_operator.render.targets import Hook, Target, hooks_of
+from phasegate_operator.render.targets import MatchKey, match_keys_of
 
 
 class Tables:
@@ -32,13 +30,26 @@ class Tables:
         self.backends = Backends(settings)
         self.certificates = Certificates(self.data)
         self.served: dict[ObjectKey, RouteSet] = {}
-        self.hooks: Links[ObjectKey, Hook] = Links()
+        self.match_keys: Links[ObjectKey, MatchKey] = Links()
         self.ordinary_services: Links[ObjectKey, ObjectKey] = Links()
         """Services that get ordinary traffic, which makes them no HTTP-01 solvers."""
         self.parts: Contributions[ObjectKey, str, Part] = Contributions()
         self.claims = dict(memory.claims)
         self.shares: dict[str, SharedHost] = {}
         self.nginx = Controller(settings, memory.nginx_config)
+        self.keys: dict[str, set[ObjectKey]] = {kind: set() for kind in API_VERSIONS}
+        self.waits: dict[ObjectKey, float] = {}
+        """When each new route set is served, and each deleted policy is dropped."""
+        self.hits: Links[ObjectKey, tuple[ObjectKey, int]] = Links()
+        """The policy targets, by position, that select each route set."""
+        self.problems: Contributions[ObjectKey | str, ObjectKey, list[Problem]] = Contributions()
+        """What each object or host has to say about an object."""
+        self.derived: dict[ObjectKey, dict[ObjectKey, DerivedPolicy]] = {}
+        """The policies that stand for each object's annotations."""
+        self.default_certificate = None
+        if settings.default_certificate:
+            namespace, _, name = settings.default_certificate.rpartition("/")
+            self.default_certificate = ObjectKey("Secret", namespace or settings.namespace, name)
 
     def translate(self, routes: RouteSet, data: Data | None = None) -> Translation | None:
         """The route set with its annotations applied, if it is served."""
@@ -47,7 +58,7 @@ class Tables:
         return translate(routes, self.settings, self.nginx.values, data or self.data)
 
     def tenant_matches(self, routes: RouteSet) -> list[Match]:
-        return matches_of(self.catalogue.candidates(hooks_of(routes)), routes)
+        return matches_of(self.catalogue.candidates(match_keys_of(routes)), routes)
 
     def platform_matches(self, class_name: str | None) -> list[Match]:
         return [
@@ -74,32 +85,6 @@ class Tables:
             assembly.copy(Assembly(original, self.parts.to(original), claim, share, compat).host)
         return assembly
 
-    def derived_problems(
-        self, policy: DerivedPolicy, resolved: Resolved, placing: Iterable[Problem]
-    ) -> Iterator[Problem]:
-        found = (*placing, *self.policy_problems(resolved, lambda _: True))
-        return map(policy.blamed, filter(None, found))
-
-    def policy_problems(
-        self, resolved: Resolved, is_hit: Callable[[Target], bool]
-    ) -> Iterator[Problem | None]:
-        yield from resolved.problems
-        yield from (self.backends.problem(*use) for use in resolved.backends)
-        binding = resolved.binding
-        for target in binding.targets:
-            if target.kind == "IngressClass":
-                if not binding.platform or not target.name or self.classes.serves(target.name):
-                    continue
-                message = f"IngressClass {target.name} is not served"
-            elif is_hit(target):
-                continue
-            elif target.name:
-                ingress = ObjectKey("Ingress", binding.key.namespace, target.name)
-                message = f"{ingress} was not found, or is not served"
-            else:
-                message = "selects no Ingress that is served"
-            yield Problem("warning", "TargetNotFound", target.field, message)
-
 
 def matches_of(bindings: Iterable[Binding], routes: RouteSet) -> list[Match]:
     return [
@@ -117,7 +102,3 @@ def _without_copied(matches: list[Match]) -> list[Match]:
     return [
         m for m in matches if m.binding.key.kind != DERIVED or m.binding.early_spec not in copies
     ]
-
-
-def with_problems(status: Status, problems: Iterable[Problem | None]) -> Status:
-    return replace(status, problems=tuple(sorted(set(filter(None, problems)))))

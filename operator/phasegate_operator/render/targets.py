@@ -10,8 +10,8 @@ from phasegate_core.spec.policy import LabelSelector, TargetRef
 from phasegate_core.spec.validation import Reading, closest
 from phasegate_operator.render.routes import RouteSet, normal_path
 
-Hook = tuple[str, ...]
-"""A policy can select a route set only if the two have a hook in common."""
+MatchKey = tuple[str, ...]
+"""A policy can select a route set only if the two have one of these in common."""
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -31,7 +31,7 @@ class Target(Struct, frozen=True, kw_only=True):
     def narrowness(self) -> tuple[bool, ...]:
         return self.kind == "Ingress", bool(self.path), bool(self.host), bool(self.name)
 
-    def hook(self, namespace: str) -> Hook:
+    def match_key(self, namespace: str) -> MatchKey:
         if self.name:
             return namespace, self.name
         labels = self.selector.match_labels if self.selector else {}
@@ -45,7 +45,7 @@ class Target(Struct, frozen=True, kw_only=True):
         return self.selector is None or _matches(self.selector, routes.labels)
 
 
-def hooks_of(routes: RouteSet) -> list[Hook]:
+def match_keys_of(routes: RouteSet) -> list[MatchKey]:
     namespace = routes.key.namespace
     labels = ((namespace, *label) for label in routes.labels.items())
     return [(namespace,), (namespace, routes.key.name), *labels]
