@@ -7,7 +7,7 @@ which it begins and ends in turn. An address is in the set if an odd number of e
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from ipaddress import IPv6Network
+from ipaddress import IPv6Network, ip_address
 
 from phasegate_core.lists import numbered_lines
 
@@ -21,6 +21,14 @@ _IPV4 = 0xFFFF << 32
 _OCTETS = {str(number): number for number in range(256)}
 _IPV4_SIZES = {f"/{bits}": 1 << 32 - bits for bits in range(33)} | {"": 1}
 _ipv4 = re.compile(r"(\d+)\.(\d+)\.(\d+)\.(\d+)(/\d+|)").fullmatch
+
+
+def is_address(text: str) -> bool:
+    try:
+        ip_address(text)
+    except ValueError:
+        return False
+    return True
 
 
 def read_network(text: str) -> Span:

@@ -1,13 +1,12 @@
 """The rendered configuration: the only contract between the operator and the proxy.
 
-Four tables refer to each other by key, so that a change to one Service or policy is one entry
+Its tables refer to each other by key, so that a change to one Service or policy is one entry
 however many hosts use it. Fields unknown to a reader are ignored; a step that it cannot read
 closes the locations that use it.
 """
 
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
 from phasegate_core.spec.fields import Phase
@@ -245,7 +244,3 @@ def _merge(table: dict[str, Any], entries: dict[str, Any], full: bool) -> dict[s
         else:
             table[key] = entry
     return changes
-
-
-encode_update = msgspec.msgpack.Encoder().encode
-decode_update = msgspec.msgpack.Decoder(Update).decode

@@ -1,8 +1,8 @@
 """Phasegate's own addresses, read from the Services in the controller's namespace."""
 
-import ipaddress
 from collections.abc import Mapping
 
+from phasegate_core.networks import is_address
 from phasegate_operator.options import Options
 from phasegate_operator.render.interface import Manifest, ObjectKey
 
@@ -40,7 +40,7 @@ class Addresses:
         for endpoint_slice in self._objects["EndpointSlice"].values():
             if _label(endpoint_slice, _SERVICE_LABEL) in services:
                 for endpoint in endpoint_slice.get("endpoints") or ():
-                    addresses.update(filter(_is_ip, endpoint["addresses"]))
+                    addresses.update(filter(is_address, endpoint["addresses"]))
         return tuple(sorted(addresses))
 
     def _published(self) -> list[dict[str, str]]:
@@ -53,7 +53,7 @@ class Addresses:
             if not addresses and service["spec"].get("type") != "LoadBalancer":
                 addresses = _cluster_ips(service)
         return [
-            {"ip" if _is_ip(address) else "hostname": address}
+            {"ip" if is_address(address) else "hostname": address}
             for address in sorted(set(filter(None, addresses)))
         ]
 
@@ -63,12 +63,4 @@ def _label(manifest: Manifest, name: str) -> object:
 
 
 def _cluster_ips(service: Manifest) -> list[str]:
-    return list(filter(_is_ip, service["spec"].get("clusterIPs", ())))
-
-
-def _is_ip(address: str) -> bool:
-    try:
-        ipaddress.ip_address(address)
-    except ValueError:
-        return False
-    return True
+    return list(filter(is_address, service["spec"].get("clusterIPs", ())))

@@ -86,7 +86,11 @@ class Controller:
             await self._state.save(self._memory)
 
     def can_review(self, key: ObjectKey) -> bool:
-        return self.ready and self._options.watches(key.namespace) and not self._neighbours.own(key)
+        return (
+            self.ready
+            and self._options.watches(key.namespace)
+            and not self._neighbours.is_their_policy(key)
+        )
 
     async def review(self, key: ObjectKey, manifest: Manifest) -> Status | None:
         """The verdict that `manifest` would get. It changes nothing."""
@@ -120,7 +124,7 @@ class Controller:
                 tasks.create_task(self._state.keep_saved(self._memory))
             while True:
                 verdicts = {
-                    key: None if self._neighbours.own(key) else verdict
+                    key: None if self._neighbours.is_their_policy(key) else verdict
                     for key, verdict in rendered.statuses.items()
                 }
                 self._note_problems(verdicts)

@@ -3,6 +3,8 @@
 import os
 import socket
 import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,6 +13,7 @@ import aiohttp
 import kubernetes.config
 from kubernetes.client import Configuration
 
+from phasegate_operator.api import Api
 from phasegate_operator.options import StartupError
 
 _client_config: Any = kubernetes.config
@@ -48,6 +51,11 @@ class Login:
             proxy=self._config.proxy or None,
             middlewares=(*middlewares, self._authenticate),
         )
+
+    @asynccontextmanager
+    async def api(self) -> AsyncIterator[Api]:
+        async with self.session() as session:
+            yield Api(self.server, session)
 
     async def _authenticate(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType

@@ -36,8 +36,8 @@ _HAND_OVER_SECONDS = 2
 async def operate(options: Options) -> None:
     """Raises `StartupError` for a set-up that cannot work; waits out anything else."""
     login = Login()
-    async with login.session() as session, contextlib.AsyncExitStack() as servers:
-        await _Operator(options, login, Api(login.server, session), servers).run()
+    async with login.api() as api, contextlib.AsyncExitStack() as servers:
+        await _Operator(options, login, api, servers).run()
 
 
 class _Operator:

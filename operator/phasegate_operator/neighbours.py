@@ -32,7 +32,7 @@ class Neighbours:
                 self._namespaces[key] = release.partition("/")[0]
         return [k for k in classes if k in self._namespaces and k.name != options.ingress_class]
 
-    def own(self, key: ObjectKey) -> bool:
+    def is_their_policy(self, key: ObjectKey) -> bool:
         """Whether this is another release's platform policy."""
         return (
             key.kind == "GatewayPolicy"

@@ -15,7 +15,7 @@ import yaml
 
 from phasegate_core import switches
 from phasegate_core.snapshot import Switch
-from phasegate_operator.api import Api, ApiError
+from phasegate_operator.api import ApiError
 from phasegate_operator.files import ManifestError, scan
 from phasegate_operator.files.manifests import read_manifests
 from phasegate_operator.files.scanning import read_file
@@ -36,9 +36,7 @@ class Edit:
     async def in_cluster(self) -> dict[str, Switch]:
         from phasegate_operator.login import Login  # slow to import
 
-        login = Login()
-        async with login.session() as session:
-            api = Api(login.server, session)
+        async with Login().api() as api:
             attempts_left = _ATTEMPTS
             while True:
                 old = await api.get(self._key)

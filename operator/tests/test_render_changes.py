@@ -9,7 +9,8 @@ import pytest
 
 from e2e.harness import credentials
 from e2e.harness import manifests as m
-from phasegate_core.snapshot import ANY_HOST, Snapshot, decode_update, encode_update
+from phasegate_core.feed import Delivery, decode_delivery, encode_delivery
+from phasegate_core.snapshot import ANY_HOST, Snapshot
 from phasegate_operator.render import Memory, ObjectKey, Renderer, Settings
 from phasegate_operator.render.policies import MAX_SAVED_RANGES
 
@@ -60,7 +61,7 @@ class Cluster:
         rendered = self.renderer.render(seen, self.now)
         fetched = {key: self.objects.get(key) for key, needed in rendered.wanted.items() if needed}
         rendered = rendered.then(self.renderer.render(fetched, self.now))
-        self.snapshot.apply(decode_update(encode_update(rendered.update)))
+        self.snapshot.apply(decode_delivery(encode_delivery(Delivery(1, rendered.update))).update)
         self.statuses = {k: each for k, each in (self.statuses | rendered.statuses).items() if each}
         self.wanted = {
             key for key in {*self.wanted, *rendered.wanted} if rendered.wanted.get(key, True)

@@ -37,8 +37,7 @@ def cluster_link(target: Target) -> Link:
 
 
 async def _find(login: Login, target: Target) -> Link:
-    async with login.session() as session:
-        api = Api(login.server, session)
+    async with login.api() as api:
         lease = await _find_lease(api, target)
         namespace, name = _release_of(lease)
         if not (secret := await api.get(key := ObjectKey("Secret", namespace, f"{name}-admin"))):

@@ -89,8 +89,9 @@ class ClientCertificate(Spec, frozen=True, kw_only=True):
     def pem(self, secrets: Secrets) -> bytes:
         """The authorities, then their revocation lists."""
         authorities = x509.load_pem_x509_certificates(secrets[self.ca_secret_ref.id])
-        lists = self._revocation_lists(secrets)
-        return b"".join(each.public_bytes(_PEM) for each in (*authorities, *lists))  # type: ignore[attr-defined]
+        blocks = [each.public_bytes(_PEM) for each in authorities]
+        blocks += (each.public_bytes(_PEM) for each in self._revocation_lists(secrets))
+        return b"".join(blocks)
 
     def _revocation_lists(self, secrets: Secrets) -> list[x509.CertificateRevocationList]:
         text = secrets[self.crl_secret_ref.id] if self.crl_secret_ref else b""

@@ -28,7 +28,7 @@ _WORDS: dict[str, bool | None] = {
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(0[0-7]+)|0|[1-9][0-9]*)")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _JSON_START = re.compile(r'[\s[]*\{\s*["/]')
-_BLANK = re.compile(r"\s*")
+_NOT_BLANK = re.compile(r"\S")
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 
@@ -96,7 +96,8 @@ def _json_documents(text: str) -> Iterator[Document]:
         object_pairs_hook=build, parse_float=_plain, parse_int=_plain, parse_constant=str
     )
     line, counted, end = 1, 0, 0
-    while (start := _BLANK.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+    while found := _NOT_BLANK.search(text, end):
+        start = found.start()
         line, counted = line + text.count("\n", counted, start), start
         duplicates: list[str] = []
         try:

@@ -17,8 +17,8 @@ async def read_cluster(
     estate_of: Callable[[Objects], Estate], login: Login
 ) -> tuple[Estate, list[str]]:
     """The estate, and why some of its objects could not be read. Raises `ApiError`."""
-    async with login.session() as session:
-        reader = _Reader(Api(login.server, session))
+    async with login.api() as api:
+        reader = _Reader(api)
         await reader.list("Ingress", "", is_vital=True)
         for kind in ("IngressClass", "Service", "GatewayPolicy"):
             await reader.list(kind, "")

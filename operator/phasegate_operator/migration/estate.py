@@ -9,7 +9,7 @@ from phasegate_core.snapshot import Update
 from phasegate_operator.render import Manifest, ObjectKey, Problem, Renderer, Settings
 from phasegate_operator.render.ingress import read_ingress
 from phasegate_operator.render.interface import DEFAULT_CLASS
-from phasegate_operator.render.nginx.controller import Controller
+from phasegate_operator.render.nginx.controller import ControllerConfig
 from phasegate_operator.render.nginx.row import PREFIX
 from phasegate_operator.render.nginx.translate import Translation, translate
 from phasegate_operator.render.objects import read_class, read_data
@@ -39,7 +39,7 @@ class Estate:
             for key, manifest in objects.items()
             if key.kind in ("Secret", "ConfigMap")
         }
-        self.controller = Controller(self.settings, {})
+        self.controller = ControllerConfig(self.settings, {})
         if nginx.compat:
             self.controller.read(self._data)
         self.default_class = self._default_class()

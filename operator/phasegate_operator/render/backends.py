@@ -1,12 +1,12 @@
 """The backend table: each Service port in use, with the endpoints to send to."""
 
 from collections.abc import Iterable
-from ipaddress import ip_address
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
+from phasegate_core.networks import is_address
 from phasegate_core.snapshot import Backend
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Settings
 from phasegate_operator.render.links import Contributions, Links, store
@@ -122,7 +122,7 @@ class Backends:
             endpoints = ((service.external_name, port.port if port else int(wanted.port)),)
         elif port is None:
             return f"{key} has no TCP port {wanted.port}"
-        elif wanted.cluster_ip and _is_address(service.cluster_ip):
+        elif wanted.cluster_ip and is_address(service.cluster_ip):
             endpoints = ((service.cluster_ip, port.port),)
         else:
             endpoints, named = self._endpoints(key, service, port.name)
@@ -156,7 +156,7 @@ def _read_slice(
     ready, draining = [], []
     for index, endpoint in enumerate(found.endpoints):
         for address in endpoint.addresses[:1]:  # Kubernetes gives the others no meaning
-            if found.address_type != "FQDN" and not _is_address(address):
+            if found.address_type != "FQDN" and not is_address(address):
                 message = f"{address[:300]!r} is not an IP address; a name needs addressType: FQDN"
                 problems += invalid([(f"endpoints[{index}].addresses[0]", message)])
             elif endpoint.conditions.ready:
@@ -169,11 +169,3 @@ def _read_slice(
     ports = {port.name: port.port for port in found.ports if port.port and port.protocol == "TCP"}
     slim = _Slice(found.address_type, ports, tuple(ready), tuple(draining))
     return {ObjectKey("Service", key.namespace, service): slim}
-
-
-def _is_address(text: str) -> bool:
-    try:
-        ip_address(text)
-    except ValueError:
-        return False
-    return True

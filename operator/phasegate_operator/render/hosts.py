@@ -196,7 +196,7 @@ class Assembly:
         if any(part.source.namespace != self._owner for part, _ in ordinary):
             return None, f"TLS passthrough cannot be used on {self._label}, which is shared"
         if any(part.authority for part in own) or any(
-            placed.guarded or placed.location.closed for _, placed in ordinary
+            placed.guarding or placed.location.closed for _, placed in ordinary
         ):
             return None, f"TLS passthrough would get round a guard on {self._label}"
         offered = [placed.location for part, placed in ordinary if part.passthrough]

@@ -14,6 +14,7 @@ from phasegate_operator.render.nginx.row import PREFIX
 from phasegate_operator.render.objects import invalid, read, read_envelope
 from phasegate_operator.render.routes import (
     HostRoutes,
+    Looseness,
     Route,
     RouteSet,
     ServicePort,
@@ -172,17 +173,19 @@ class _Reader:
             field = f"spec.tls[{index}]"
             name = entry.secret_name
             secret = ObjectKey("Secret", self.namespace, name) if name else None
-            reach = {} if entry.hosts else dict.fromkeys(ruled, 2)
+            reach = {} if entry.hosts else dict.fromkeys(ruled, Looseness.UNNAMED)
             for position, written in enumerate(entry.hosts):
                 place = f"{field}.hosts[{position}]"
                 if not (host := self.host(written, place)):
                     continue
                 # Many namespaces may hold one wildcard certificate. That claims only their rules.
                 for under in covered.get(host, ()):
-                    reach.setdefault(under, 0 if under == host else 1)
+                    reach.setdefault(
+                        under, Looseness.NAMED if under == host else Looseness.WILDCARD
+                    )
                 if host not in covered:
                     fields.setdefault(host, place)
-                    reach[host] = 0
+                    reach[host] = Looseness.NAMED
             for host, looseness in reach.items():
                 offer = TlsOffer(f"{field}.secretName", secret, looseness)
                 offers.setdefault(host, []).append(offer)

@@ -18,9 +18,6 @@ class Links(Generic[A, B]):
     def __contains__(self, thing: B) -> bool:
         return thing in self._users
 
-    def used_by(self, user: A) -> tuple[B, ...]:
-        return self._used.get(user, ())
-
     def users(self, thing: B) -> Collection[A]:
         return self._users.get(thing, ())
 

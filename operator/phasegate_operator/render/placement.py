@@ -26,12 +26,10 @@ class Placed(Struct, frozen=True, kw_only=True):
     location: Location
     fallback: bool = False
     redirect: bool | None = None
-    guarded: bool = False
-    """By a tenant's policy."""
     guarding: frozenset[str] = frozenset()
-    """The keys of those policies."""
-    guarded_by: frozenset[ObjectKey] = frozenset()
-    """Those of its policies with guards that people wrote."""
+    """The keys of its tenants' policies that have guards."""
+    written_guards: frozenset[ObjectKey] = frozenset()
+    """Those of its policies with guards that stand for no annotation."""
     derived: tuple[str, ...] = ()
     """Those of its policies that its own annotations gave."""
 
@@ -89,9 +87,8 @@ def locate(route: Route, source: str, matches: list[Match], closed: str | None =
         location=location,
         fallback=route.match == "fallback",
         redirect=next((each.redirect for each in usable if each.redirect is not None), None),
-        guarded=any(each.guards and not each.platform for each in usable),
         guarding=frozenset(each.key.id for each in usable if each.guards and not each.platform),
-        guarded_by=frozenset(b.key for b in usable if b.guards and b.key.kind != DERIVED),
+        written_guards=frozenset(b.key for b in usable if b.guards and b.key.kind != DERIVED),
         derived=tuple(b.key.id for b in usable if b.key.kind == DERIVED and not b.platform),
     )
 

@@ -1,5 +1,6 @@
 """The route model: what one object asks for, whichever API it was written in."""
 
+from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -50,16 +51,22 @@ class Route(Struct, frozen=True, kw_only=True):
     """Whether a rule for the same path comes before the redirect or fallback, or after it."""
 
 
+class Looseness(IntEnum):
+    """How a TLS offer comes to apply to a host. The lowest gives it its certificate."""
+
+    NAMED = 0
+    WILDCARD = 1
+    UNNAMED = 2
+    BORROWED = 3
+    """It is for another host, which this one stands in for."""
+
+
 class TlsOffer(Struct, frozen=True):
     """A host speaks TLS, with this Secret or else the default certificate."""
 
     field: str
     secret: ObjectKey | None
-    looseness: int
-    """0 if it names the host, 1 if a wildcard covers it, 2 if it names no host at all.
-
-    3 if it is for another host, which this one stands in for.
-    """
+    looseness: Looseness
 
 
 class HostRoutes(Struct, frozen=True, kw_only=True):

@@ -91,10 +91,8 @@ class Shelf:
             if found.switches
         }
         scripts = dict.fromkeys([*old_scripts, *old_broken, *self._broken]) | self._scripts
-        if (old_scripts, old_broken) == (
-            self._scripts,
-            self._broken,
-        ) and not self._has_new_failures:
+        is_same = old_scripts == self._scripts and old_broken == self._broken
+        if is_same and not self._has_new_failures:
             scripts = {}
         self._has_new_failures = False
         return snapshot.Update(

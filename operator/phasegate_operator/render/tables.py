@@ -10,7 +10,7 @@ from phasegate_operator.render.classes import Classes
 from phasegate_operator.render.hosts import Assembly
 from phasegate_operator.render.interface import API_VERSIONS, Memory, ObjectKey, Problem, Settings
 from phasegate_operator.render.links import Contributions, Links
-from phasegate_operator.render.nginx.controller import Controller
+from phasegate_operator.render.nginx.controller import ControllerConfig
 from phasegate_operator.render.nginx.translate import Translation, translate
 from phasegate_operator.render.objects import Data
 from phasegate_operator.render.placement import Match, Part, Placement
@@ -36,7 +36,7 @@ class Tables:
         self.parts: Contributions[ObjectKey, str, Part] = Contributions()
         self.claims = dict(memory.claims)
         self.shares: dict[str, SharedHost] = {}
-        self.nginx = Controller(settings, memory.nginx_config)
+        self.nginx = ControllerConfig(settings, memory.nginx_config)
         self.keys: dict[str, set[ObjectKey]] = {kind: set() for kind in API_VERSIONS}
         self.waits: dict[ObjectKey, float] = {}
         """When each new route set is served, and each deleted policy is dropped."""

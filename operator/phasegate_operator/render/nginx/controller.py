@@ -20,7 +20,7 @@ _FOR_BACKENDS = {
 }
 
 
-class Controller:
+class ControllerConfig:
     def __init__(self, settings: Settings, last_good: Mapping[str, str]) -> None:
         self._key = settings.nginx.config_map
         self.last_good = dict(last_good)

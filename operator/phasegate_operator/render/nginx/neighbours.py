@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from phasegate_core.patterns import location_pattern
 from phasegate_operator.render.interface import ObjectKey, Problem
 from phasegate_operator.render.placement import Part, Placed
+from phasegate_operator.render.routes import Looseness
 
 Report = Callable[[Part, Problem], None]
 Winner = tuple[Part, Placed]
@@ -28,7 +29,12 @@ def without_needless_stand_ins(parts: list[Part]) -> list[Part]:
     if all(each.fallback or each.location.acme_challenge for each in ruled):
         return parts
     return [
-        replace(part, placed=(), alias_of=None, tls=tuple(o for o in part.tls if o.looseness < 3))
+        replace(
+            part,
+            placed=(),
+            alias_of=None,
+            tls=tuple(o for o in part.tls if o.looseness < Looseness.BORROWED),
+        )
         if part.stands_in
         else part
         for part in parts
@@ -65,7 +71,7 @@ class Patterns:
         except ValueError as error:
             self._report(part, Problem("error", "Invalid", field, str(error)))
             # A guard must still cover all that the pattern might have meant.
-            stem = re.split(r"[^\w/~-]", path)[0] if placed.guarded or closed else path
+            stem = re.split(r"[^\w/~-]", path)[0] if placed.guarding or closed else path
             path = re.escape(stem[:1000])
             closed = closed or f"{part.source} cannot be applied at {field}"
         return replace(placed, location=replace(location, path=path, match="regex", closed=closed))
@@ -83,7 +89,7 @@ def attach_canary(
         why = f"{taken[slot]} is already the canary here"
     elif placed.location.closed or placed.fallback:
         why = placed.location.closed or "a default backend cannot be a canary"
-    elif canary.guards - part.guards or placed.guarded_by - main.guarded_by:
+    elif canary.guards - part.guards or placed.written_guards - main.written_guards:
         why = f"it has a guard that {part.source} lacks, and only that one's apply"
     else:
         at, taken[slot] = main.location, canary.source

@@ -9,7 +9,7 @@ from phasegate_operator.render.nginx.draft import Draft
 from phasegate_operator.render.nginx.keys import setting
 from phasegate_operator.render.nginx.row import field_of
 from phasegate_operator.render.nginx.variables import literal
-from phasegate_operator.render.routes import HostRoutes, Route, normal_path
+from phasegate_operator.render.routes import HostRoutes, Looseness, Route, normal_path
 
 _TARGET = "{{ request.target | raw }}"
 _TRIMMED_TARGET = (
@@ -27,16 +27,12 @@ def translate(draft: Draft) -> None:
     for name, host in list(draft.routes.hosts.items()):
         if any(route.written for route in host.routes):
             added = (*_app_root(draft), *_to_final_slash(draft, host))
-            _put(draft, name, replace(host, routes=host.routes + added) if added else host)
+            draft.routes.hosts[name] = replace(host, routes=host.routes + added)
     for alias in draft["server-alias"] or () if named else ():
         _stand_in(draft, "server-alias", alias.lower(), named[0], None)
     for name in named if draft["from-to-www-redirect"] else ():
         if not name.startswith("*"):
             _twin(draft, name)
-
-
-def _put(draft: Draft, name: str, host: HostRoutes) -> None:
-    draft.routes.hosts[name] = host
 
 
 def _status(draft: Draft) -> int:
@@ -118,7 +114,8 @@ def _stand_in(draft: Draft, annotation: str, name: str, original: str, route: Ro
     host = hosts.get(name) or HostRoutes(field=field_of(annotation), target_name=name)
     if host.stands_in or any(each.written for each in host.routes):
         return
-    borrowed = tuple(replace(offer, looseness=3) for offer in hosts[original].tls)
+    borrowed = tuple(replace(offer, looseness=Looseness.BORROWED) for offer in hosts[original].tls)
     routes, alias_of = ((route,), None) if route else ((), original)
-    host = replace(host, routes=routes, tls=host.tls + borrowed, stands_in=True, alias_of=alias_of)
-    _put(draft, name, host)
+    hosts[name] = replace(
+        host, routes=routes, tls=host.tls + borrowed, stands_in=True, alias_of=alias_of
+    )

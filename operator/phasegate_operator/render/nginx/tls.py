@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from phasegate_operator.render.nginx import variables
 from phasegate_operator.render.nginx.draft import WHOLE, Draft, Scope
+from phasegate_operator.render.routes import Looseness
 
 _VERSIONS = ("TLSv1.2", "TLSv1.3")
 _HOST = Scope(host_wide="certificate")
@@ -34,7 +35,7 @@ def _cover_every_host(draft: Draft) -> None:
     if offer := next((offer for host in hosts.values() for offer in host.tls), None):
         for name, host in hosts.items():
             if not host.tls and name != "*":
-                hosts[name] = replace(host, tls=(replace(offer, looseness=2),))
+                hosts[name] = replace(host, tls=(replace(offer, looseness=Looseness.UNNAMED),))
 
 
 def _versions(listed: list[str] | None) -> list[str] | None:
