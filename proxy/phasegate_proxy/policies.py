@@ -12,7 +12,7 @@ from phasegate_core.spec.steps import OnDeny
 from phasegate_proxy import fields
 from phasegate_proxy.conditions import AMBIGUOUS_PATH, Test, compile_test, under_each_reading
 from phasegate_proxy.request import Reply, Request, refusal
-from phasegate_proxy.steps import module_of
+from phasegate_proxy.steps import build_action, build_sequel
 from phasegate_proxy.steps.context import Action, Outcome, Services, StepContext
 from phasegate_proxy.steps.headers import compile_headers
 from phasegate_proxy.upstream.plan import PlanParts, plan_parts
@@ -58,7 +58,9 @@ class CompiledPolicy:
             if guards and any(entry.phase == "rewrite" for entry in policy.steps):
                 self._gate = _second_look(key, policy.when)
         for entry, step in zip(policy.steps, steps, strict=True):
-            context = StepContext(entry.id, entry.phase, policy.platform, policy.secrets, services)
+            context = StepContext(
+                entry.id, entry.phase, policy.platform, policy.secrets, services, self.owned_headers
+            )
             if entry.phase == "content":
                 self.content = self._content(step, context, policy.namespace)
             else:
@@ -66,19 +68,11 @@ class CompiledPolicy:
 
     def _build(self, step: Step, context: StepContext) -> Action:
         """`explain` wraps this and `_stage`, to see a step from both sides of its conditions."""
-        action: Action = module_of(step.kind).build(step.settings, context)
-        if owner := getattr(action, "__self__", None):  # a script's are known only once it is built
-            self.owned_headers.update(getattr(owner, "owned_headers", ()))
-        return action
+        return build_action(step, context)
 
     def _stage(self, step: Step, context: StepContext) -> Stage:
-        module = module_of(step.kind)
         action = self._build(step, context)
-        if not sees_response(context.phase) and hasattr(module, "owned_headers"):
-            self.owned_headers.update(map(str.encode, module.owned_headers(step.settings)))
-        if hasattr(module, "build_response") and (
-            sequel := module.build_response(step.settings, context)
-        ):
+        if sequel := build_sequel(step, context):
             # A guard's sequel acts only on what the guard left for it, so needs no conditions.
             sequel = sequel if step.is_guard else self._if_applies(sequel, step, "response")
             self.stages["response"].append(Stage(context.id, sequel))

@@ -115,7 +115,9 @@ class Scripts:
             secrets=tuple(context.secrets[ref.id] for ref in settings.secret_params.values()),
             facilities=self._facilities,
         )
-        return program.hook(step, settings.sets_headers).run
+        hook = program.hook(step, settings.sets_headers)
+        context.owned_headers.update(hook.owned_headers)
+        return hook.run
 
     def failures(self) -> dict[str, ScriptFailure]:
         found = {}

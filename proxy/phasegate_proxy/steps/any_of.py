@@ -8,20 +8,11 @@ from msgspec.structs import replace
 from phasegate_core.spec.policy import Alternative
 from phasegate_proxy.conditions import compile_test, under_each_reading
 from phasegate_proxy.request import Reply, Request, refusal
-from phasegate_proxy.steps import module_of
+from phasegate_proxy.steps import build_action, build_sequel
 from phasegate_proxy.steps.context import Action, Outcome, StepContext
 
 _NONE_APPLIES = refusal(403)
 _challenges = re.compile(rb"\r\n(?i:www-authenticate):[^\r]*").findall
-
-
-def owned_headers(settings: list[Alternative]) -> list[str]:
-    return [
-        name
-        for step in settings
-        if (owned := getattr(module_of(step.kind), "owned_headers", None))
-        for name in owned(step.settings)
-    ]
 
 
 def build(settings: list[Alternative], context: StepContext) -> Action:
@@ -57,12 +48,7 @@ def build(settings: list[Alternative], context: StepContext) -> Action:
 
 
 def build_response(settings: list[Alternative], context: StepContext) -> Action | None:
-    actions: list[Action] = [
-        action
-        for step in settings
-        if (make := getattr(module_of(step.kind), "build_response", None))
-        and (action := make(step.settings, context))
-    ]
+    actions = [action for step in settings if (action := build_sequel(step, context))]
 
     def run_all(request: Request) -> None:
         for action in actions:
@@ -72,7 +58,7 @@ def build_response(settings: list[Alternative], context: StepContext) -> Action 
 
 
 def _alternative(step: Alternative, context: StepContext) -> Action:
-    action: Action = module_of(step.kind).build(step.settings, context)
+    action = build_action(step, context)
     if not step.when:
         return action
     test = compile_test(step.when, otherwise=False, in_step=True)

@@ -46,3 +46,5 @@ class StepContext(Struct, frozen=True):
     platform: bool
     secrets: Secrets
     services: Services
+    owned_headers: set[bytes] = field(default_factory=set)
+    """`build` adds the request headers that the step sets, which clients then cannot send."""

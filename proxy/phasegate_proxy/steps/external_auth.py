@@ -40,11 +40,8 @@ class _Verdict(Struct, frozen=True):
     for_client: bytes
 
 
-def owned_headers(settings: ExternalAuth) -> list[str]:
-    return settings.copy_headers
-
-
 def build(settings: ExternalAuth, context: StepContext) -> Action:
+    context.owned_headers.update(map(str.encode, settings.copy_headers))
     return _Step(settings, context).authenticate
 
 

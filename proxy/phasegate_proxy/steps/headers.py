@@ -17,10 +17,6 @@ _UNDERSCORED = re.compile(rb"\r\n([^:_]*+_[^:]*):[^\r]*")
 _NO_HOST = refusal(500, "a policy sets Host to an expression that has no value")
 
 
-def owned_headers(settings: HeaderChanges) -> list[str]:
-    return [name for name in settings.set if name.lower() != "host"]
-
-
 def compile_headers(
     templates: Mapping[str, str], *, after_response: bool = False
 ) -> Callable[[Request], bytes]:
@@ -54,6 +50,7 @@ def build(settings: HeaderChanges, context: StepContext) -> Action:
 
         return change_response
 
+    context.owned_headers.update(name.encode() for name in settings.set if name.lower() != "host")
     names = frozenset(map(identity, (*settings.set, *settings.add, *settings.remove)))
     sets_host = b"host" in names
 
