@@ -8,6 +8,8 @@ from itertools import cycle
 
 import aiodns
 
+from phasegate_proxy.addresses import NAT64, is_address
+
 MIN_TTL = 1.0
 MAX_TTL = 30.0
 
@@ -25,24 +27,15 @@ _FORBIDDEN = [
         "fd00:ec2::/32",
     )
 ]
-_NAT64 = ip_network("64:ff9b::/96")
 
 
 class ResolutionError(OSError):
     pass
 
 
-def is_address(host: str) -> bool:
-    try:
-        ip_address(host)
-    except ValueError:
-        return False
-    return True
-
-
 def is_open_to_tenants(text: str, own_addresses: Collection[str]) -> bool:
     address = ip_address(text.partition("%")[0])
-    if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in _NAT64):
+    if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in NAT64):
         address = IPv4Address(address.packed[-4:])
     return str(address) not in own_addresses and not any(address in net for net in _FORBIDDEN)
 

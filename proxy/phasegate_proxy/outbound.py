@@ -11,7 +11,8 @@ from msgspec import Struct
 from yarl import URL
 
 from phasegate_proxy import fields
-from phasegate_proxy.destinations import Destinations, is_address, is_open_to_tenants
+from phasegate_proxy.addresses import is_address
+from phasegate_proxy.destinations import Destinations, is_open_to_tenants
 
 MAX_BODY = 2**20
 MAX_FIELD = 32 * 2**10

@@ -8,11 +8,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from phasegate_proxy.addresses import Address
 from phasegate_proxy.forwarded import Network
 from phasegate_proxy.telemetry.log_writer import StandardError
-
-Address = tuple[str, int]
-"""An empty host stands for every address, IPv4 and IPv6."""
 
 _MAX_WORKERS_WITHOUT_QUOTA = 8
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
@@ -30,6 +28,7 @@ class ClientLimits(Struct, frozen=True):
 
 class ProxySettings(Struct, frozen=True, kw_only=True):
     http: Address | None
+    """Here and below, an empty host stands for every address, IPv4 and IPv6."""
     https: Address | None = None
     admin: Address | None = None
     workers: int = 1

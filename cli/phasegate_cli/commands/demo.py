@@ -59,8 +59,8 @@ def demo(
     """Try Phasegate with a sample backend. Needs no cluster and no Redis."""
     from phasegate_operator.files import FileSource
     from phasegate_operator.render import Settings
+    from phasegate_proxy.addresses import spelled
     from phasegate_proxy.settings import ProxySettings
-    from phasegate_proxy.sockets import spelled
 
     host, port = parsed("http", address, http) if http else (_LOOPBACK, _free_port(8080))
     port = port or _free_port(0)

@@ -133,7 +133,7 @@ def with_proxy_options(**defaults: object) -> Callable[[Command], Command]:
 
 def _or_any_free_port(text: str) -> str:
     """A port that the user never asked for must not stop a second proxy on one machine."""
-    from phasegate_proxy.sockets import bind
+    from phasegate_proxy.processes.sockets import bind
 
     try:
         bind(address(text)).close()

@@ -12,9 +12,11 @@ from time import monotonic
 
 from phasegate_core.inspection import Finding
 from phasegate_core.snapshot import Snapshot, Update
-from phasegate_proxy import limiter, sockets
+from phasegate_proxy import limiter
+from phasegate_proxy.addresses import spelled
 from phasegate_proxy.inspection.desk import Desk
 from phasegate_proxy.inspection.token import issued_token, own_token
+from phasegate_proxy.processes import sockets
 from phasegate_proxy.processes.admin import serve_admin
 from phasegate_proxy.processes.control import Configure, Drain, Message, Scrape, WindDown
 from phasegate_proxy.processes.feed import Feed
@@ -54,7 +56,7 @@ async def serve(settings: ProxySettings, source: Source) -> None:
             else:
                 token = stack.enter_context(own_token(listener.getsockname()[1]))
             await stack.enter_async_context(serve_admin(listener, supervisor, token))
-            logger.info("health and metrics on http://%s", sockets.spelled(listener.getsockname()))
+            logger.info("health and metrics on http://%s", spelled(listener.getsockname()))
         await supervisor.run(source)
 
 
@@ -127,7 +129,7 @@ class Supervisor:
         if is_first:
             await self._all_configured.wait()
             addresses = (
-                f"{scheme}://{sockets.spelled(each[0].getsockname())}"
+                f"{scheme}://{spelled(each[0].getsockname())}"
                 for scheme, each in self._sockets.items()
             )
             logger.info("serving on %s", " and ".join(addresses))

@@ -6,12 +6,13 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
-from ipaddress import IPv6Address, IPv6Network
+from ipaddress import IPv6Address
 from typing import Any
 
 from phasegate_core.expressions import EvaluationError, compile_expression
 from phasegate_core.spec.limits import MAX_COUNT, Limit
 from phasegate_core.templates import as_text
+from phasegate_proxy.addresses import NAT64
 from phasegate_proxy.limiter.meter import Meter
 from phasegate_proxy.limiter.stores import Scope
 from phasegate_proxy.limiter.tallies import MOST_KEYS
@@ -25,7 +26,6 @@ Take = Callable[[str, int], Verdict | None]
 Ask = Callable[[Request, str, int, Conclude], Answer]
 
 _LONGEST_KEY = 64
-_NAT64 = IPv6Network("64:ff9b::/96")
 _MAY_BE_SECRET = re.compile(r"\b(headers|query|cookies|vars)\b")
 _UNANSWERED = (0, 499)
 
@@ -124,7 +124,7 @@ def _key_evaluator(source: str, ipv6_prefix: int) -> Callable[[Request], Any]:
 def _network_of(text: str, prefix: int) -> str:
     address = IPv6Address(text)
     # These stand for IPv4 clients, who would otherwise all share one counter.
-    if address.ipv4_mapped or address in _NAT64:
+    if address.ipv4_mapped or address in NAT64:
         return ".".join(map(str, address.packed[-4:]))
     return str(IPv6Address(int(address) >> (128 - prefix) << (128 - prefix)))
 

@@ -15,8 +15,9 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from phasegate_core import snapshot
+from phasegate_proxy.addresses import Address, is_address, spelled
 from phasegate_proxy.deadlines import Watch
-from phasegate_proxy.destinations import MIN_TTL, Destinations, ResolutionError, is_address
+from phasegate_proxy.destinations import MIN_TTL, Destinations, ResolutionError
 from phasegate_proxy.upstream.breaker import Breaker, BreakerSettings
 from phasegate_proxy.upstream.http1 import Http1Pool
 from phasegate_proxy.upstream.http2 import Http2Pool
@@ -26,13 +27,11 @@ logger = logging.getLogger(__name__)
 
 _RING_POINTS = 128
 
-Address = tuple[str, int]
-
 
 class Endpoint:
     def __init__(self, host: str, port: int) -> None:
         self.address = (host, port)
-        self.label = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self.label = spelled(self.address)
         self.spare: str | None = None
         """Its name's address in the other IP family."""
         self.pools: dict[Dial, Pool] = {}

@@ -5,9 +5,9 @@ import re
 from time import monotonic
 
 from phasegate_proxy import fields
+from phasegate_proxy.addresses import spelled
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.request import REASONS
-from phasegate_proxy.sockets import spelled
 from phasegate_proxy.upstream.interfaces import Attempt, Loss
 from phasegate_proxy.upstream.pool import IDLE_TIMEOUT, Pool, Trust
 from phasegate_proxy.wire.heads import MalformedError, read_response

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from phasegate_core.snapshot import Certificate, Handshake
 from phasegate_proxy import openssl
+from phasegate_proxy.addresses import Address
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.upstream.interfaces import Upstream
 
@@ -114,9 +115,7 @@ class Pool(ABC):
                 raise
             return await self._open_at((self.spare, self._address[1]), factory, protocol)
 
-    async def _open_at(
-        self, address: tuple[str, int], factory: Callable[[], P], protocol: str
-    ) -> P:
+    async def _open_at(self, address: Address, factory: Callable[[], P], protocol: str) -> P:
         connect, trust = asyncio.get_running_loop().create_connection, self.trust
         if not trust:
             return (await connect(factory, *address))[1]

@@ -5,11 +5,11 @@ import random
 import socket
 from collections import deque
 from collections.abc import Callable, Sequence
-from ipaddress import ip_address
 from typing import Any, cast
 
 import hiredis
 
+from phasegate_proxy.addresses import is_address
 from phasegate_proxy.limiter.deadlines import Deadlines
 from phasegate_proxy.limiter.redis.url import Address, RedisSettings
 
@@ -123,7 +123,7 @@ class Dialer:
     async def _connect(self, address: Address) -> Connection:
         loop = asyncio.get_running_loop()
         hosts = [address.host]
-        if not _is_numeric(address.host):
+        if not is_address(address.host):
             found = await loop.getaddrinfo(*address, type=socket.SOCK_STREAM)
             hosts = [str(entry[4][0]) for entry in found]
             random.shuffle(hosts)  # so that one silent address cannot use up every attempt
@@ -150,7 +150,7 @@ class Dialer:
     def _certified_name(self, address: Address) -> str:
         """Nodes mostly announce bare addresses, which their certificates do not list."""
         names = (address.host, self._settings.seed.host)
-        return next((name for name in names if not _is_numeric(name)), address.host)
+        return next((name for name in names if not is_address(name)), address.host)
 
     async def _log_in(self, connection: Connection) -> None:
         try:
@@ -159,11 +159,3 @@ class Dialer:
             # The rest of the reply may quote the password.
             code = str(error).partition(" ")[0]
             raise RedisError(f"it refused the user name or password ({code})") from None
-
-
-def _is_numeric(host: str) -> bool:
-    try:
-        ip_address(host)
-    except ValueError:
-        return False
-    return True

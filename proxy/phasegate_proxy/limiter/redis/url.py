@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, unquote_to_bytes, urlsplit
 from msgspec import Struct
 
 from phasegate_core.spec.fields import seconds
+from phasegate_proxy.addresses import spelled
 
 _FORM = "redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DB], with USER and PASSWORD percent-encoded"
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
@@ -17,7 +18,7 @@ class Address(NamedTuple):
     port: int
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return spelled(self)
 
 
 class RedisSettings(Struct, frozen=True):

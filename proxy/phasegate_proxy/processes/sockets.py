@@ -2,7 +2,7 @@
 
 import socket
 
-from phasegate_proxy.settings import Address
+from phasegate_proxy.addresses import Address, spelled
 
 
 def bind(address: Address, *, shared: bool = False) -> socket.socket:
@@ -30,8 +30,3 @@ def bind_each(address: Address, count: int) -> list[socket.socket]:
     with bind(address) as probe:
         port = probe.getsockname()[1]
     return [bind((address[0], port), shared=True) for _ in range(count)]
-
-
-def spelled(address: Address) -> str:
-    host, port, *_ = address
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
