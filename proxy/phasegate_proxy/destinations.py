@@ -46,11 +46,11 @@ class Destinations:
     ) -> None:
         self.restricts_tenants = restricts_tenants
         self.own_addresses: frozenset[str] = frozenset()
-        self._name_servers = name_servers
+        self.name_servers = list(name_servers) or None
 
     @cached_property
     def _resolver(self) -> aiodns.DNSResolver:
-        return aiodns.DNSResolver(list(self._name_servers) or None, timeout=2, tries=2)
+        return aiodns.DNSResolver(self.name_servers, timeout=2, tries=2)
 
     async def resolve(self, host: str, *, restricted: bool) -> tuple[dict[str, str | None], float]:
         """The addresses of `host` that may be used, and for how many seconds.

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Protocol
 
 import aiohttp
@@ -72,28 +72,20 @@ class Offline:
 
 
 class PooledOutbound:
-    def __init__(
-        self,
-        destinations: Destinations,
-        name_servers: Sequence[str] = (),
-        *,
-        restricts_tenants: bool,
-    ) -> None:
+    def __init__(self, destinations: Destinations) -> None:
         self._destinations = destinations
-        self._name_servers = list(name_servers) or None
-        self._restricts_tenants = restricts_tenants
         # Apart, or a tenant could reuse a connection that it may not open.
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
 
     def session(self, *, tenant: bool) -> aiohttp.ClientSession:
         if tenant not in self._sessions:
-            restricted = tenant and self._restricts_tenants
+            restricted = tenant and self._destinations.restricts_tenants
             self._sessions[tenant] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(
                     limit=CONNECTIONS,
                     limit_per_host=CONNECTIONS_PER_HOST,
                     resolver=aiohttp.AsyncResolver(
-                        nameservers=self._name_servers, timeout=2, tries=2
+                        nameservers=self._destinations.name_servers, timeout=2, tries=2
                     ),
                     socket_factory=self.socket_for_tenant if restricted else None,
                 ),

@@ -38,7 +38,7 @@ def problems(*objects):
 class GuardedProxy(MemoryProxy):
     def __init__(self, *objects, in_cluster=False, **options):
         self.now = float(int(time.time()))
-        self._outbound = PooledOutbound(Destinations(), restricts_tenants=in_cluster)
+        self._outbound = PooledOutbound(Destinations(restricts_tenants=in_cluster))
         super().__init__(*objects, **options)
 
     def _build(self, *arguments):

@@ -31,7 +31,7 @@ async def server():
 
 @pytest.fixture
 async def outbound():
-    client = PooledOutbound(Destinations(), restricts_tenants=False)
+    client = PooledOutbound(Destinations())
     yield client
     await client.close()
 
@@ -66,16 +66,16 @@ async def test_answers_are_bounded_in_size_and_time(server, outbound):
     ["127.0.0.1", "::1", "::ffff:127.0.0.1", "169.254.1.1", "fe80::1", "10.96.0.9", "127.1", "0"],
 )
 def test_the_address_check_refuses_before_there_is_a_socket(address):
-    destinations = Destinations()
+    destinations = Destinations(restricts_tenants=True)
     destinations.own_addresses = frozenset({"10.96.0.9"})
-    check = PooledOutbound(destinations, restricts_tenants=True).socket_for_tenant
+    check = PooledOutbound(destinations).socket_for_tenant
     with pytest.raises(PermissionError, match="loopback, link-local or Phasegate itself"):
         check((socket.AF_INET, socket.SOCK_STREAM, 0, "", (address, 80)))
     check((socket.AF_INET, socket.SOCK_STREAM, 0, "", ("10.96.0.10", 80))).close()
 
 
 async def test_in_a_cluster_only_the_platform_reaches_this_test_s_own_server(server):
-    outbound = PooledOutbound(Destinations(), restricts_tenants=True)
+    outbound = PooledOutbound(Destinations(restricts_tenants=True))
     for url in (server.url, f"http://127.0.0.1:{server.port}"):
         assert (await outbound.fetch("GET", url, tenant=False)).status == 200
         with pytest.raises(OutboundError, match="is loopback"):

@@ -92,17 +92,13 @@ class Worker:
             formatter(settings.access_log_format) if settings.access_log else None,
             traces=bool(settings.otlp_endpoint),
         )
-        self._backends = Backends(
-            Destinations(settings.name_servers, restricts_tenants=settings.in_cluster)
-        )
-        self._outbound = PooledOutbound(
-            self._backends.destinations,
-            settings.name_servers,
-            restricts_tenants=settings.in_cluster,
-        )
+        destinations = Destinations(settings.name_servers, restricts_tenants=settings.in_cluster)
+        self._backends = Backends(destinations)
+        self._outbound = PooledOutbound(destinations)
         self._scripts = Scripts(limiter, self._outbound, Watchdog())
-        services = Services(limiter, time.time, self._outbound, scripts=self._scripts)
-        self._services = services
+        services = self._services = Services(
+            limiter, time.time, self._outbound, scripts=self._scripts
+        )
         self._configuration = Configuration(services, self._backends)
         tracing = partial(TracingGateway, percent=settings.trace_percent)
         self._gateway = (tracing if settings.otlp_endpoint else Gateway)(
