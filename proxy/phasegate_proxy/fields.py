@@ -47,6 +47,11 @@ def spellings(name: bytes) -> bytes:
     return rb"[-_.]".join(map(re.escape, re.split(rb"[-_.]", name)))
 
 
+def identity(name: str) -> bytes:
+    """What all the `spellings` of a name have in common."""
+    return name.lower().replace("_", "-").replace(".", "-").encode()
+
+
 def remover(names: Iterable[bytes]) -> Callable[[bytes], bytes]:
     """A function that drops `names` from a block, in all their `spellings`."""
     return partial(re.compile(rb"\r\n(?i:%b):[^\r]*" % b"|".join(map(spellings, names))).sub, b"")

@@ -15,11 +15,11 @@ from phasegate_core.spec.urls import OWN_HOST
 from phasegate_proxy import fields
 from phasegate_proxy.access.sources import sent_query
 from phasegate_proxy.access.tls import trusting
-from phasegate_proxy.access.urls import compile_url
 from phasegate_proxy.outbound import Answer, OutboundError
 from phasegate_proxy.request import Request
 from phasegate_proxy.steps.context import StepContext
 from phasegate_proxy.steps.headers import compile_headers
+from phasegate_proxy.urls import IN_PATH, compile_url
 
 _MARK = b"X-Phasegate-Auth"
 _ABOUT_REQUEST = (
@@ -91,7 +91,7 @@ class AuthService:
         plain = _NEEDLESS_ESCAPE.sub(lambda found: bytes.fromhex(found[1].decode()), path.raw)
         readings = {_SLASHES.sub(b"/", plain): path.text}
         for text in (path.text, *path.other_readings) if path.other_readings else ():
-            readings.setdefault(quote(text, "/!$&'()*+,;=:@~").encode(), text)
+            readings.setdefault(quote(text, IN_PATH).encode(), text)
         return [self._question(_read_as(request, Path(*pair), query)) for pair in readings.items()]
 
     def _question(self, request: Request) -> Question:

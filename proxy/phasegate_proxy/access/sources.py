@@ -7,9 +7,9 @@ from urllib.parse import unquote_to_bytes
 
 from phasegate_core.spec.access import CredentialSource
 from phasegate_proxy import fields
+from phasegate_proxy.arguments import join_arguments, split_arguments
 from phasegate_proxy.memo import Memo
 from phasegate_proxy.request import Request
-from phasegate_proxy.steps.query import join_arguments, split_arguments
 
 Finder = Callable[[bytes, bytes], bytes]
 """From a header block and a query to the credential: empty if there is none, or `SEVERAL`."""

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from phasegate_core.spec.fields import FRAMING_HEADERS, check_header_name
 from phasegate_proxy import fields
+from phasegate_proxy.fields import identity
 from phasegate_proxy.request import Request
 from phasegate_proxy.scripts.errors import PhaseError
-from phasegate_proxy.steps.headers import identity
 
 Value = str | int | bytes
 GivenHeaders = Mapping[str, Value] | Iterable[tuple[str, Value]]

@@ -11,6 +11,7 @@ from typing import Any
 from phasegate_core.spec.fields import FRAMING_HEADERS, sees_response
 from phasegate_proxy.body import BodyError
 from phasegate_proxy.conditions import AMBIGUOUS_PATH, under_each_reading
+from phasegate_proxy.fields import identity
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.scripts import budget
 from phasegate_proxy.scripts.contexts import CONTEXTS, Context, ScriptStep
@@ -18,7 +19,6 @@ from phasegate_proxy.scripts.errors import Overrun, Refused
 from phasegate_proxy.scripts.messages import is_ambiguous
 from phasegate_proxy.stages import FAULT
 from phasegate_proxy.steps.context import Outcome
-from phasegate_proxy.steps.headers import identity
 
 LOG_TIMEOUT = 30.0
 MAX_WAITING_LOGS = 1000

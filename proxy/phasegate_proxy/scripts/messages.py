@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from phasegate_core.paths import is_under
 from phasegate_proxy import fields
+from phasegate_proxy.arguments import escaped, join_arguments, split_arguments
 from phasegate_proxy.body import BodyError, RequestBody
 from phasegate_proxy.conditions import AMBIGUOUS_PATH, under_each_reading
 from phasegate_proxy.request import Request
@@ -17,7 +18,7 @@ from phasegate_proxy.scripts.errors import PhaseError, Refused, withholding
 from phasegate_proxy.scripts.headers import Headers, MutableHeaders
 from phasegate_proxy.scripts.values import frozen
 from phasegate_proxy.steps.path import move
-from phasegate_proxy.steps.query import escaped, join_arguments, split_arguments
+from phasegate_proxy.urls import IN_PATH
 from phasegate_proxy.wire.request_line import METHOD
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 
 BODY_LIMIT = 2**20
 
-_PATH_SAFE = "/!$&'()*+,;=:@~"
 _BODILESS = (101, 204, 304)
 _without_length = fields.remover([b"content-length"])
 
@@ -342,7 +342,7 @@ def set_path(request: Request, path: str, *, is_escaped: bool) -> None:
         raise ValueError("a path starts with /")
     if not is_escaped and "\\" in path:  # as does one that was not UTF-8 before it was decoded
         raise Refused(AMBIGUOUS_PATH)
-    if reply := move(request, quote(path, safe=_PATH_SAFE + "%" * is_escaped).encode()):
+    if reply := move(request, quote(path, safe=IN_PATH + "%" * is_escaped).encode()):
         raise Refused(reply)
 
 

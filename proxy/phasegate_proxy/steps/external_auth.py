@@ -12,11 +12,11 @@ from phasegate_core.spec.fields import seconds
 from phasegate_core.templates import as_text
 from phasegate_proxy import fields
 from phasegate_proxy.access.auth_service import AuthService, Question, UnfitRequestError, url_of
-from phasegate_proxy.access.urls import compile_url, with_query
+from phasegate_proxy.fields import identity
 from phasegate_proxy.outbound import Answer, OutboundError
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, Outcome, Services, StepContext
-from phasegate_proxy.steps.headers import identity
+from phasegate_proxy.urls import compile_url, with_query
 
 _OAUTH2_PROXY_CLAIMS = {
     "sub": "X-Auth-Request-User",

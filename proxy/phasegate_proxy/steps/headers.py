@@ -9,6 +9,7 @@ from phasegate_core.spec.fields import sees_response
 from phasegate_core.spec.steps import HeaderChanges
 from phasegate_core.templates import compile_template
 from phasegate_proxy import fields
+from phasegate_proxy.fields import identity
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, StepContext
 
@@ -72,10 +73,6 @@ def build(settings: HeaderChanges, context: StepContext) -> Action:
         return _NO_HOST if sets_host and not _hosts(request.headers) else None
 
     return change_request
-
-
-def identity(name: str) -> bytes:
-    return name.lower().replace("_", "-").replace(".", "-").encode()
 
 
 def _changer(

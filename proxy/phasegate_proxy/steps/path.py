@@ -14,15 +14,15 @@ from phasegate_proxy import fields
 from phasegate_proxy.conditions import AMBIGUOUS_PATH
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, StepContext
+from phasegate_proxy.urls import IN_PATH
 
 Groups = Callable[[int], bytes]
 """The text of each group of a match, as the client sent it."""
 Replacement = Callable[[Request, Groups], bytes]
 
 _NO_VALUE = refusal(400, "the request lacks a value that its new path needs")
-_IN_PATH = "/!$&'()*+,;=:@~"
 _IN_ARGUMENT = "/!$'()*,=:@~"
-_IN_URL = _IN_PATH + "%?#[]"
+_IN_URL = IN_PATH + "%?#[]"
 
 
 def build(settings: PathRewrite, context: StepContext) -> Action:
@@ -52,7 +52,7 @@ def _unmatched(request: Request, matches: Callable[[bytes], object]) -> Reply | 
 def _prefix_rewrite(prefix: str, to: str) -> Action:
     stem = unquote_to_bytes(prefix.rstrip("/"))
     starts = re.compile(re.escape(stem) + rb"(?![^/])").match
-    whole = quote(to, _IN_PATH + "%").encode()
+    whole = quote(to, IN_PATH + "%").encode()
     new_stem = whole.rstrip(b"/")
     if prefix.endswith("/"):
         whole = new_stem or b"/"
@@ -70,7 +70,7 @@ def _prefix_rewrite(prefix: str, to: str) -> Action:
 
 def _regex_rewrite(regex: str, settings: PathRewrite) -> Action:
     search = compile_pattern(regex).search
-    new_path = _replacement(settings.to, _IN_PATH)
+    new_path = _replacement(settings.to, IN_PATH)
     new_query = _replacement(settings.query, _IN_ARGUMENT) if settings.query else None
     status, keep_query = settings.redirect, settings.keep_query
     names_host = bool(status and re.match(r"//|https?://|\{\{", settings.to))
@@ -108,7 +108,7 @@ def _replacement(source: str, safe: str) -> Replacement:
     def filler(mark: str) -> Replacement:
         if mark.startswith("$"):
             number = int(mark[1])
-            if safe is _IN_PATH:
+            if safe is IN_PATH:
                 return lambda _, groups: groups(number)
             return lambda _, groups: _escape(safe + "%", groups(number))
         render = compile_template(mark, escape=partial(_escape, safe))

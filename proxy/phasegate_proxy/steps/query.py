@@ -1,16 +1,13 @@
 """Changes query arguments. Those that it does not name pass byte for byte."""
 
 from contextlib import suppress
-from urllib.parse import quote, unquote_to_bytes
 
 from phasegate_core.expressions import EvaluationError
 from phasegate_core.spec.steps import QueryRewrite
 from phasegate_core.templates import compile_template
+from phasegate_proxy.arguments import escaped, join_arguments, split_arguments
 from phasegate_proxy.request import Request
 from phasegate_proxy.steps.context import Action, StepContext
-
-Argument = tuple[bytes, bytes]
-"""The decoded name, and the whole `name=value` as sent."""
 
 
 def build(settings: QueryRewrite, context: StepContext) -> Action:
@@ -40,18 +37,3 @@ def build(settings: QueryRewrite, context: StepContext) -> Action:
             request.query = join_arguments(arguments)
 
     return rewrite
-
-
-def join_arguments(arguments: list[Argument]) -> bytes:
-    return b"?" + b"&".join(sent for _, sent in arguments) if arguments else b""
-
-
-def split_arguments(query: bytes) -> list[Argument]:
-    return [
-        (unquote_to_bytes(sent.partition(b"=")[0].replace(b"+", b" ")), sent)
-        for sent in (query[1:].split(b"&") if len(query) > 1 else ())
-    ]
-
-
-def escaped(text: str | bytes) -> bytes:
-    return quote(text, safe="").encode()

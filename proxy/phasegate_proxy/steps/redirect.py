@@ -8,9 +8,9 @@ from phasegate_core.expressions import EvaluationError
 from phasegate_core.snapshot import Redirection
 from phasegate_core.spec.steps import Redirect
 from phasegate_proxy import fields
-from phasegate_proxy.access.urls import compile_url, with_query
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, StepContext
+from phasegate_proxy.urls import compile_url, with_query
 
 _NO_LOCATION = refusal(400, "the request lacks a value that its redirect needs")
 

@@ -11,9 +11,9 @@ from phasegate_core.paths import Path
 from phasegate_core.spec.upstream import Mirror
 from phasegate_core.templates import compile_template
 from phasegate_proxy import fields
-from phasegate_proxy.access.urls import compile_url
 from phasegate_proxy.request import Request
 from phasegate_proxy.upstream.backends import Backend, Backends
+from phasegate_proxy.urls import compile_url
 
 _without_host = fields.remover([b"host"])
 _without_length = fields.remover([b"content-length"])

@@ -7,6 +7,9 @@ from urllib.parse import quote
 from phasegate_core.templates import compile_template
 from phasegate_proxy.request import Request
 
+IN_PATH = "/!$&'()*+,;=:@~"
+"""The punctuation that a path may hold unescaped."""
+
 _HOLE = r"\{\{(?:(?!\}\}).)*\}\}"
 _BEFORE_QUERY = re.compile(rf"(?:{_HOLE}|[^?#])*", re.DOTALL)
 _TARGET = re.compile(r"\{\{\s*request\.target\s*\}\}")
