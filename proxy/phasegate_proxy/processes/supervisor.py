@@ -34,7 +34,9 @@ Source = Callable[[Apply], Awaitable[None]]
 _RESTART_PAUSE = 1.0
 _SCRAPE_TIMEOUT = 2.0
 _WORKERS = Metric("phasegate_workers", "gauge", "Workers that have the whole configuration.")
-_RESTARTS = Metric("phasegate_worker_restarts", "counter", "Workers that ended and were replaced.")
+_RESTARTS = Metric(
+    "phasegate_worker_restarts_total", "counter", "Workers that ended and were replaced."
+)
 
 
 async def serve(settings: ProxySettings, source: Source) -> None:

@@ -45,17 +45,23 @@ _TICK = 0.05
 _TALLIES_PER_TURN = 100
 _KEPT_BLOCK_BYTES = 4 * 2**20
 _CONNECTIONS = Metric("phasegate_connections", "gauge", "Open client connections.")
-_TURNED_AWAY = Metric("phasegate_refused_connections", "counter", "Connections past the limit.")
-_SHED = Metric("phasegate_shed_requests", "counter", "Requests refused by an overloaded worker.")
+_TURNED_AWAY = Metric(
+    "phasegate_refused_connections_total", "counter", "Connections past the limit."
+)
+_SHED = Metric(
+    "phasegate_shed_requests_total", "counter", "Requests refused by an overloaded worker."
+)
 _RELAYS = Metric("phasegate_upstream_requests_in_flight", "gauge", "Requests at backends.")
-_UNMIRRORED = Metric("phasegate_dropped_mirror_requests", "counter", "Copies that were not sent.")
+_UNMIRRORED = Metric(
+    "phasegate_dropped_mirror_requests_total", "counter", "Copies that were not sent."
+)
 _LAG = Metric(
     "phasegate_event_loop_lag_seconds",
     "histogram",
     "How late a worker's event loop ran a timer.",
     buckets=(0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0),
 )
-_CPU = Metric("phasegate_worker_cpu_seconds", "counter", "CPU time of the workers.")
+_CPU = Metric("phasegate_worker_cpu_seconds_total", "counter", "CPU time of the workers.")
 
 
 def main(

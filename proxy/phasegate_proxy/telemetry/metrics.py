@@ -25,12 +25,8 @@ class Metric(Struct, frozen=True, array_like=True, cache_hash=True):
     merge: Literal["sum", "max", "min"] = "sum"
     buckets: tuple[float, ...] = ()
 
-    @property
-    def full_name(self) -> str:
-        return f"{self.name.removesuffix('_total')}_total" if self.kind == "counter" else self.name
-
     def heading(self) -> str:
-        return f"# HELP {self.full_name} {self.help}\n# TYPE {self.full_name} {self.kind}\n"
+        return f"# HELP {self.name} {self.help}\n# TYPE {self.name} {self.kind}\n"
 
     def lines(self, labels: Sequence[str], value: Value) -> str:
         """Written here, as the client library needs seconds for ten thousand histograms."""
@@ -46,7 +42,7 @@ def _template(metric: Metric) -> str:
 
     def line(suffix: str, place: int, *more: str) -> str:
         labels = "{{" + ",".join([*pairs, *more]) + "}}" if pairs or more else ""
-        return f"{metric.full_name}{suffix}{labels} {{{len(pairs) + place}}}\n"
+        return f"{metric.name}{suffix}{labels} {{{len(pairs) + place}}}\n"
 
     if metric.kind != "histogram":
         return line("", 0)

@@ -13,9 +13,13 @@ from phasegate_proxy.tracing.spans import encode_spans
 logger = logging.getLogger(__name__)
 
 DROPPED_LINES = Metric(
-    "phasegate_access_log_dropped_lines", "counter", "Lines lost because the log was not read."
+    "phasegate_access_log_dropped_lines_total",
+    "counter",
+    "Lines lost because the log was not read.",
 )
-DROPPED_SPANS = Metric("phasegate_dropped_spans", "counter", "Spans that could not be exported.")
+DROPPED_SPANS = Metric(
+    "phasegate_dropped_spans_total", "counter", "Spans that could not be exported."
+)
 
 _BATCH = 64
 _MESSAGE_BYTES = 128 * 2**10

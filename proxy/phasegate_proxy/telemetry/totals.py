@@ -10,7 +10,9 @@ from phasegate_proxy.telemetry.metrics import Metric
 from phasegate_proxy.telemetry.traffic import BUCKETS, Tally, sources_of
 
 _LABELS = ("host", "ingress")
-_REQUESTS = Metric("phasegate_requests", "counter", "Finished requests.", (*_LABELS, "status"))
+_REQUESTS = Metric(
+    "phasegate_requests_total", "counter", "Finished requests.", (*_LABELS, "status")
+)
 _DURATION = Metric(
     "phasegate_request_duration_seconds",
     "histogram",
@@ -19,10 +21,10 @@ _DURATION = Metric(
     buckets=BUCKETS,
 )
 _REFUSALS = Metric(
-    "phasegate_refusals", "counter", "Requests refused by a step.", (*_LABELS, "step")
+    "phasegate_refusals_total", "counter", "Requests refused by a step.", (*_LABELS, "step")
 )
 _RESULTS = Metric(
-    "phasegate_upstream_results", "counter", "Tries at a backend.", (*_LABELS, "result")
+    "phasegate_upstream_results_total", "counter", "Tries at a backend.", (*_LABELS, "result")
 )
 _FAMILIES = (_REQUESTS, _DURATION, _REFUSALS, _RESULTS)
 
