@@ -13,7 +13,7 @@ from phasegate_proxy.limiter.verdicts import superseded
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.policies import Stage
 from phasegate_proxy.pump import Pump
-from phasegate_proxy.request import REASONS, Reply, Request, refusal
+from phasegate_proxy.request import CLIENT_LEFT, REASONS, Reply, Request, refusal
 from phasegate_proxy.stages import StageRunner
 from phasegate_proxy.upstream.relay import Relay
 from phasegate_proxy.upstream.stand_ins import advice_in
@@ -22,7 +22,6 @@ from phasegate_proxy.wire.heads import SERVER, date_line
 if TYPE_CHECKING:
     from phasegate_proxy.gateway import Gateway
 
-CLIENT_LEFT = 499
 
 _NOT_FOUND = refusal(404, "no rule matches this host and path")
 _REASONS = {status: reason.encode() for status, reason in REASONS.items()}

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from phasegate_proxy.router import Route
     from phasegate_proxy.tracing.context import Trace
 
+CLIENT_LEFT = 499
+"""The status of a request whose client left before the response."""
 PLAIN_TEXT = b"\r\nContent-Type: text/plain; charset=utf-8"
 REASONS = {status.value: status.phrase for status in HTTPStatus}
 
@@ -96,7 +98,7 @@ class Request(Struct, eq=False):
     refused_by: str | None = None
 
     status: int = 0
-    """Zero until there is a response; 499 if the client left first."""
+    """Zero until there is a response, or the client has left."""
     response_headers: bytes = b""
     added_response_headers: bytes = b""
     """A block that steps want on the response, whoever gives it."""

@@ -18,6 +18,7 @@ from msgspec import Struct
 from phasegate_core.paths import BadPathError, read_path
 from phasegate_core.patterns import GaveUpError
 from phasegate_core.snapshot import Host, Location, Policy
+from phasegate_core.spec.limits import Limit
 from phasegate_core.spec.policy import STEP_TYPES
 from phasegate_core.spec.rewrite import PathRewrite
 from phasegate_proxy.explain.samples import samples
@@ -33,7 +34,6 @@ _MARK = "zqzq"
 _MAX_TRIES = 100
 """For each location. A rewrite that can reach any path reaches the first one tried."""
 _NO_CONTEXT: Any = None
-_LIMITS = ("rateLimit", "throttle", "concurrencyLimit")
 
 
 class Detour(Struct, frozen=True):
@@ -86,7 +86,8 @@ def _read(policy: Policy) -> _Steps:
             found.rewrites.append(step.settings)
         elif step.is_guard:
             # A location with a limit of its own is meant to have that one.
-            checked = "limit" if step.kind in _LIMITS else (step.when, step.kind, step.settings)
+            is_limit = isinstance(step.settings, Limit)
+            checked = "limit" if is_limit else (step.when, step.kind, step.settings)
             found.guards[msgspec.json.encode(checked)] = step.name or step.kind
         elif step.kind in ("respond", "redirect") and not (step.when or policy.when):
             found.answers = True

@@ -35,8 +35,10 @@ Fetch = Callable[[Request, int], Coroutine[Any, Any, Answer]]
 _content_types = fields.finder(b"content-type")
 _without_coding = fields.remover([b"content-encoding", b"content-length"])
 _without_ours = fields.remover([b"date", b"server"])
-_plainly = fields.remover([b"accept-encoding"])
-_wholly = fields.remover([b"range", b"if-range", b"if-none-match", b"if-modified-since"])
+_without_accept_encoding = fields.remover([b"accept-encoding"])
+_without_conditions = fields.remover(
+    [b"range", b"if-range", b"if-none-match", b"if-modified-since"]
+)
 
 
 def with_type(headers: bytes, content_type: bytes) -> bytes:
@@ -211,9 +213,9 @@ class Backend:
             request.method = b"GET"
         if query is not None:
             request.query = b"?" * bool(query) + urlencode(query, doseq=True).encode()
-        request.headers = _plainly(request.headers)
+        request.headers = _without_accept_encoding(request.headers)
         if request.method == b"GET":
-            request.headers = _wholly(request.headers)
+            request.headers = _without_conditions(request.headers)
         if body is not None or path is not None:
             request.headers = _without_coding(request.headers)
         elif original.body:

@@ -25,9 +25,11 @@ def build(settings: Denylist, context: StepContext) -> Action:
             key = key_of(request)
             if type(key) is str:
                 return _LISTED if key in listed else None
+            if key is None:
+                return if_missing
             members = key if isinstance(key, list) else [key]
             texts = (as_text(member).decode() for member in members if member is not None)
-            return if_missing if key is None else None if listed.isdisjoint(texts) else _LISTED
+            return None if listed.isdisjoint(texts) else _LISTED
         except UndecidedError:
             raise
         except EvaluationError:

@@ -18,7 +18,7 @@ from phasegate_proxy.limiter.stores import Scope
 from phasegate_proxy.limiter.tallies import MOST_KEYS
 from phasegate_proxy.limiter.verdicts import Verdict, superseded, with_tighter
 from phasegate_proxy.limiter.waiter import Answer, Conclude
-from phasegate_proxy.request import Reply, Request, refusal
+from phasegate_proxy.request import CLIENT_LEFT, Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, Outcome, StepContext
 
 Take = Callable[[str, int], Verdict | None]
@@ -27,7 +27,7 @@ Ask = Callable[[Request, str, int, Conclude], Answer]
 
 _LONGEST_KEY = 64
 _MAY_BE_SECRET = re.compile(r"\b(headers|query|cookies|vars)\b")
-_UNANSWERED = (0, 499)
+_UNANSWERED = (0, CLIENT_LEFT)
 
 
 class LimitStep:

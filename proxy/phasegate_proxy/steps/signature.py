@@ -1,9 +1,9 @@
 """Requires an HMAC of the request as the client sent it."""
 
 import asyncio
+import hashlib
 import hmac
 from binascii import a2b_base64, a2b_hex
-from hashlib import new
 
 from phasegate_core.credentials import Claims, read_signing_keys
 from phasegate_core.spec.access import CredentialSource, Signature
@@ -39,13 +39,13 @@ def build(settings: Signature, context: StepContext) -> Action:
     find_signature, find_timestamp, find_key_id = (
         compile_sent_finder([CredentialSource(header=name)]) for name in names
     )
-    missing = _unauthorized(
-        f"these headers are required: {', '.join(names[: 3 - bool(shared_key)])}"
-    )
+    required = names[:2] if shared_key else names
+    missing = _unauthorized(f"these headers are required: {', '.join(required)}")
     not_a_time = _unauthorized(f"{settings.timestamp_header} must be the time in Unix seconds")
     stale = _unauthorized(f"{settings.timestamp_header} is more than {settings.max_age} from now")
     max_age, max_body_size = seconds(settings.max_age), size_in_bytes(settings.max_body_size)
-    label, hex_digits = f"{settings.algorithm}=".encode(), 2 * new(settings.algorithm).digest_size
+    label = f"{settings.algorithm}=".encode()
+    hex_digits = 2 * hashlib.new(settings.algorithm).digest_size
     now = context.services.wall_clock
     room = MAX_WAITING_BYTES
 

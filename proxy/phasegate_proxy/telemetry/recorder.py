@@ -33,8 +33,10 @@ class Recorder:
     ) -> None:
         self.readers: list[Callable[[Sequence[Request]], None]] = [traffic.count]
         """Each is given every batch."""
-        self.readers += [self._trace] if traces else []
-        self.readers += [self._log] if formatter else []
+        if traces:  # before the log, whose lines name the trace
+            self.readers.append(self._trace)
+        if formatter:
+            self.readers.append(self._log)
         self._channel, self._formatter = channel, formatter or json_lines
         self._batch: list[Request] = []
         self._lines: list[bytes] = []

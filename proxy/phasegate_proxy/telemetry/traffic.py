@@ -9,13 +9,13 @@ from typing import TypeVar
 from msgspec import Struct, field
 
 from phasegate_core.snapshot import Host
-from phasegate_proxy.request import Request
+from phasegate_proxy.request import CLIENT_LEFT, Request
 
 BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0)
 
 _BOUNDS = (*BUCKETS, inf)
 _MOST_UNSORTED = 64
-_TUNNEL, _CLIENT_LEFT = 101, 499
+_TUNNEL = 101
 _MISHAPS = dict.fromkeys((400, 408, 413), "abandoned") | {503: "unavailable", 504: "timeout"}
 
 K = TypeVar("K")
@@ -38,7 +38,7 @@ class Tally(Struct, array_like=True, gc=False):
     def settle(self, status: int) -> None:
         times = self.unsorted.pop(status)
         self.statuses[status] = self.statuses.get(status, 0) + len(times)
-        if status == _CLIENT_LEFT:
+        if status == CLIENT_LEFT:
             self.note_mishap("abandoned", len(times))
         if status == _TUNNEL:  # its length says nothing of latency
             return
@@ -91,7 +91,7 @@ def _count_unusual(tally: Tally, request: Request) -> None:
         tally.refusals[step] = tally.refusals.get(step, 0) + 1
     if request.attempts > 1:
         _add(tally.mishaps, [("retried", request.attempts - 1)])
-    if request.status == _CLIENT_LEFT:
+    if request.status == CLIENT_LEFT:
         return
     if not request.relayed:
         tally.unanswered += 1

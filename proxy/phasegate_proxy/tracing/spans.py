@@ -48,9 +48,7 @@ def _span(request: Request, to_wall_clock: int) -> Span:
         "url.path": request.original_path.text,
         "server.address": request.host,
         "client.address": request.client_ip,
-        "network.protocol.version": request.protocol.removeprefix("HTTP/").removesuffix(".0")
-        if request.protocol != "HTTP/1.0"
-        else "1.0",
+        "network.protocol.version": request.protocol.removeprefix("HTTP/"),
         "user_agent.original": agents[request.user_agent],
         "error.type": str(status) if status >= 500 else None,
         "phasegate.request_id": request.id.decode(),

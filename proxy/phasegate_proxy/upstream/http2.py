@@ -10,7 +10,7 @@ from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.request import REASONS
 from phasegate_proxy.upstream.interfaces import Attempt, Loss
 from phasegate_proxy.upstream.pool import IDLE_TIMEOUT, Pool, Trust
-from phasegate_proxy.wire.heads import MalformedError, read_response
+from phasegate_proxy.wire.heads import MalformedError, date_line, read_response_fields
 from phasegate_proxy.wire.http2 import (
     CANCEL,
     REFUSED_STREAM,
@@ -72,11 +72,13 @@ class Http2Call(Http2Stream):
             return
         status = int(headers[0][1])  # a response's only pseudo-header
         try:
-            block, length, _ = read_response(as_block(headers[1:]))
+            block, length, _, is_dated = read_response_fields(as_block(headers[1:]))
         except MalformedError as error:
             self.abort()
             attempt.on_loss(Loss.BROKEN, f"the backend's answer is malformed: {error}")
             return
+        if not is_dated:
+            block += date_line()
         if status < 200:
             attempt.on_interim(status, block)
             return

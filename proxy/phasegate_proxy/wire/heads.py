@@ -108,14 +108,8 @@ def read_request_fields(block: bytes) -> RequestFields:
     return RequestFields(block, host, agent, length, is_forwarded, options)
 
 
-def read_response(block: bytes) -> tuple[bytes, int | None, Options]:
-    """The block to pass on, the Content-Length, and the options."""
-    block, length, options, is_dated = read_response_fields(block)
-    return block if is_dated else block + date_line(), length, options
-
-
 def read_response_fields(block: bytes) -> tuple[bytes, int | None, Options, bool]:
-    """Like `read_response`, but says whether there is a Date instead of adding one."""
+    """The block to pass on, the Content-Length, the options, and whether there is a Date."""
     _check(block)
     date, server, length, hop_by_hop = _scan_response(block).groups()  # type: ignore[union-attr]
     options = _NO_OPTIONS

@@ -25,6 +25,7 @@ from phasegate_proxy.limiter.redis.script import Script
 from phasegate_proxy.limiter.redis.url import Address
 
 _MOST_PENDING = 20_000
+_MOST_RESENDS = 8
 _PROBE = Script.load("probe")
 _REDIRECTS = ("MOVED ", "ASK ")
 
@@ -84,10 +85,10 @@ class Node:
             return call.done(reply)
         text = str(reply)
         call.resends += 1
-        if text.startswith("NOSCRIPT") and call.resends < 8:
+        if text.startswith("NOSCRIPT") and call.resends < _MOST_RESENDS:
             connection.scripts.discard(call.script.sha)
             return None if self.submit(call) else call.done(None)
-        if text.startswith(_REDIRECTS) and call.resends < 8:
+        if text.startswith(_REDIRECTS) and call.resends < _MOST_RESENDS:
             return self._router.redirect(call, self, text)
         if isinstance(reply, ErrorReply):
             # The probe decides whether the fault is this key's or the node's.
