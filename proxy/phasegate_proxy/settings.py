@@ -1,6 +1,5 @@
 """How a proxy is started. Everything else arrives as configuration."""
 
-import logging
 import math
 import os
 from contextlib import suppress
@@ -10,7 +9,6 @@ from msgspec import Struct
 
 from phasegate_proxy.addresses import Address
 from phasegate_proxy.forwarded import Network
-from phasegate_proxy.telemetry.log_writer import StandardError
 
 _MAX_WORKERS_WITHOUT_QUOTA = 8
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
@@ -58,8 +56,3 @@ def allowed_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             if quota > 0:
                 return min(cpus, math.ceil(quota / period))
     return min(cpus, _MAX_WORKERS_WITHOUT_QUOTA)
-
-
-def log_to_stderr() -> None:
-    layout = "%(asctime)s %(levelname)s %(message)s"
-    logging.basicConfig(format=layout, level=logging.INFO, handlers=[StandardError()])

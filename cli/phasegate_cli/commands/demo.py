@@ -60,6 +60,7 @@ def demo(
     from phasegate_operator.files import FileSource
     from phasegate_operator.render import Settings
     from phasegate_proxy.addresses import spelled
+    from phasegate_proxy.processes.supervisor import serve_alone
     from phasegate_proxy.settings import ProxySettings
 
     host, port = parsed("http", address, http) if http else (_LOOPBACK, _free_port(8080))
@@ -91,7 +92,7 @@ def demo(
                 )
                 await files(apply_and_introduce)
 
-        serve(settings, source)
+        serve(serve_alone(settings, source))
 
 
 def _free_port(preferred: int) -> int:

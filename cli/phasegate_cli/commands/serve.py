@@ -1,6 +1,7 @@
 """`phasegate run` and `phasegate proxy`: one proxy, fed from files or by an operator."""
 
 import logging
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +13,6 @@ from phasegate_cli.options.values import fail, option, parsed
 
 if TYPE_CHECKING:
     from phasegate_operator.files import Finding
-    from phasegate_proxy.processes.supervisor import Source
     from phasegate_proxy.settings import ProxySettings
 
 logger = logging.getLogger(__name__)
@@ -52,6 +52,7 @@ def run(
     """Serve manifests from files, and reload them when they change."""
     from phasegate_operator.files import FileSource, ManifestError, parse_backends
     from phasegate_operator.render import Settings
+    from phasegate_proxy.processes.supervisor import serve_alone
 
     render_settings = Settings(
         namespace=namespace,
@@ -60,8 +61,9 @@ def run(
         default_certificate=default_certificate,
         nginx=nginx.settings(),
     )
+    files = FileSource(paths, render_settings, report)
     try:
-        serve(settings, FileSource(paths, render_settings, report))
+        serve(serve_alone(settings, files, files.problems))
     except ManifestError as error:
         fail(error)
 
@@ -79,25 +81,25 @@ def proxy(
     from msgspec.structs import replace
 
     from phasegate_proxy.processes.feed import Feed
+    from phasegate_proxy.processes.supervisor import serve_for_operator
 
-    settings = replace(settings, in_cluster=True)
-    serve(settings, parsed("operator", lambda url: Feed(url, credentials), operator))
+    feed = parsed("operator", lambda url: Feed(url, credentials), operator)
+    serve(serve_for_operator(replace(settings, in_cluster=True), feed))
 
 
 def report(finding: "Finding") -> None:
     logger.log(logging.ERROR if finding.severity == "error" else logging.WARNING, "%s", finding)
 
 
-def serve(settings: "ProxySettings", source: "Source") -> None:
+def serve(serving: Coroutine[None, None, None]) -> None:
     """Run a proxy until it is told to stop."""
     import uvloop
 
-    from phasegate_proxy.processes import supervisor
-    from phasegate_proxy.settings import log_to_stderr
+    from phasegate_proxy.telemetry.log_writer import log_to_stderr
 
     log_to_stderr()
     logging.getLogger("watchfiles").setLevel(logging.WARNING)
     try:
-        uvloop.run(supervisor.serve(settings, source))
+        uvloop.run(serving)
     except (OSError, ValueError) as error:
         fail(error)

@@ -6,16 +6,23 @@ import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
 from functools import partial
 from time import monotonic
 
+from phasegate_core.explanation import Problem
 from phasegate_core.inspection import Finding
 from phasegate_core.snapshot import Snapshot, Update
 from phasegate_proxy import limiter
 from phasegate_proxy.addresses import spelled
 from phasegate_proxy.inspection.desk import Desk
-from phasegate_proxy.inspection.token import issued_token, own_token
+from phasegate_proxy.inspection.token import Token, issued_token, own_token
 from phasegate_proxy.processes import sockets
 from phasegate_proxy.processes.admin import serve_admin
 from phasegate_proxy.processes.control import Configure, Drain, Message, Scrape, WindDown
@@ -39,8 +46,27 @@ _RESTARTS = Metric(
 )
 
 
-async def serve(settings: ProxySettings, source: Source) -> None:
+async def serve_alone(
+    settings: ProxySettings, source: Source, problems: Callable[[], list[Problem]] = list
+) -> None:
     """Serve until SIGTERM or SIGINT. Raises `OSError` or `ValueError` if it cannot start."""
+    async with _started(settings, own_token) as supervisor:
+        supervisor.desk.problems = problems
+        await supervisor.run(source)
+
+
+async def serve_for_operator(settings: ProxySettings, feed: Feed) -> None:
+    """The same, with the operator's configuration, admin token and questions."""
+    token = issued_token(feed.credentials)
+    async with _started(settings, lambda port: nullcontext(token)) as supervisor:
+        feed.reply = supervisor.desk.reply
+        await supervisor.run(feed)
+
+
+@asynccontextmanager
+async def _started(
+    settings: ProxySettings, token_for_port: Callable[[int], AbstractContextManager[Token]]
+) -> AsyncIterator["Supervisor"]:
     with suppress(ValueError, OSError):
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -48,18 +74,12 @@ async def serve(settings: ProxySettings, source: Source) -> None:
         limiter_settings = stack.enter_context(limiter.prepare(settings.redis, settings.workers))
         supervisor = Supervisor(settings, limiter_settings)
         stack.callback(supervisor.collector.close)
-        if isinstance(source, Feed):
-            source.reply = supervisor.desk.reply
-        supervisor.desk.problems = getattr(source, "problems", list)
         if settings.admin:
             listener = sockets.bind(settings.admin)
-            if isinstance(source, Feed):
-                token = issued_token(source.credentials)
-            else:
-                token = stack.enter_context(own_token(listener.getsockname()[1]))
+            token = stack.enter_context(token_for_port(listener.getsockname()[1]))
             await stack.enter_async_context(serve_admin(listener, supervisor, token))
             logger.info("health and metrics on http://%s", spelled(listener.getsockname()))
-        await supervisor.run(source)
+        yield supervisor
 
 
 class Supervisor:

@@ -31,9 +31,10 @@ from phasegate_proxy.processes.control import (
 )
 from phasegate_proxy.scripts.budget import Watchdog
 from phasegate_proxy.scripts.host import Scripts
-from phasegate_proxy.settings import ProxySettings, log_to_stderr
+from phasegate_proxy.settings import ProxySettings
 from phasegate_proxy.steps.context import Services
 from phasegate_proxy.telemetry.log_formats import formatter
+from phasegate_proxy.telemetry.log_writer import log_to_stderr
 from phasegate_proxy.telemetry.metrics import Histogram, Metric, Sample
 from phasegate_proxy.telemetry.recorder import Recorder
 from phasegate_proxy.tracing.gateway import TracingGateway

@@ -42,7 +42,12 @@ class LogFile:
         os.close(moved)
 
 
-class StandardError(logging.Handler):
+def log_to_stderr() -> None:
+    layout = "%(asctime)s %(levelname)s %(message)s"
+    logging.basicConfig(format=layout, level=logging.INFO, handlers=[_StandardError()])
+
+
+class _StandardError(logging.Handler):
     """Whatever stalls the access log's reader usually stalls this one's too."""
 
     def __init__(self) -> None:
