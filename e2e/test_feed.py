@@ -13,9 +13,9 @@ from aiohttp import web
 from e2e.harness.processes import free_port
 from phasegate_core import feed as wire
 from phasegate_core.snapshot import Host, Snapshot, Update
-from phasegate_operator import feed as operator_feed
-from phasegate_operator.authority import Authority
-from phasegate_operator.tls import ServerTls
+from phasegate_operator.credentials.authority import Authority
+from phasegate_operator.credentials.tls import ServerTls
+from phasegate_operator.feed import server as operator_feed
 from phasegate_proxy.processes.feed import Feed
 
 

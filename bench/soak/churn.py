@@ -11,7 +11,7 @@ from urllib3.exceptions import HTTPError
 from bench.soak.system import JWT, System, revised
 from e2e.harness import manifests
 from e2e.harness.manifests import NAMESPACE
-from phasegate_operator.api import collection_path
+from phasegate_operator.kube.api import collection_path
 
 _PAUSE = 0.1
 _FLEETING_HOSTS = 4

@@ -18,7 +18,7 @@ from e2e.harness.manifests import (
 )
 from e2e.harness.processes import wait_until
 from e2e.harness.relay import Relay
-from phasegate_operator.api import collection_path
+from phasegate_operator.kube.api import collection_path
 
 REGEX = {"nginx.ingress.kubernetes.io/use-regex": "true"}
 

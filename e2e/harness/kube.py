@@ -20,8 +20,8 @@ from e2e.harness.manifests import NAMESPACE, Manifest, Manifests, to_yaml
 from e2e.harness.processes import PHASEGATE, Process, free_port, wait_until
 from e2e.harness.tools import REPOSITORY, tool
 from e2e.harness.wire import PATIENCE, Message, Wire
-from phasegate_operator.api import collection_path
-from phasegate_operator.nesting import shallow
+from phasegate_operator.kube.api import collection_path
+from phasegate_operator.kube.nesting import shallow
 from phasegate_operator.render import API_VERSIONS
 
 CRDS = REPOSITORY / "crds"

@@ -14,8 +14,8 @@ from aiohttp import web
 from msgspec import Struct
 
 from phasegate_operator import metrics
-from phasegate_operator.api import ApiError
-from phasegate_operator.nesting import shallow
+from phasegate_operator.kube.api import ApiError
+from phasegate_operator.kube.nesting import shallow
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Status
 
 ROUTE = "/validate/{secret}"

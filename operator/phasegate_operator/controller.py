@@ -18,10 +18,10 @@ from msgspec.structs import replace
 from phasegate_core.inspection import ScriptFailure
 from phasegate_operator import metrics
 from phasegate_operator.addresses import Addresses
-from phasegate_operator.api import Api
-from phasegate_operator.feed import FeedServer
+from phasegate_operator.feed.script_reports import follow_script_failures
+from phasegate_operator.feed.server import FeedServer
+from phasegate_operator.kube.api import Api
 from phasegate_operator.lease import Lease
-from phasegate_operator.mirror import Mirror
 from phasegate_operator.neighbours import Neighbours
 from phasegate_operator.options import Options
 from phasegate_operator.render import (
@@ -33,9 +33,9 @@ from phasegate_operator.render import (
     Renderer,
     Status,
 )
-from phasegate_operator.script_reports import follow_script_failures
 from phasegate_operator.state import SavedState
-from phasegate_operator.status import StatusWriter
+from phasegate_operator.status.writer import StatusWriter
+from phasegate_operator.watching.mirror import Mirror
 
 logger = logging.getLogger(__name__)
 

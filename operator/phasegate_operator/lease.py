@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
 
-from phasegate_operator.api import Api, ApiError
+from phasegate_operator.kube.api import Api, ApiError
 from phasegate_operator.render.interface import ObjectKey
 from phasegate_operator.trouble import Trouble
 

@@ -15,18 +15,18 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from phasegate_core import feed as wire
 from phasegate_core.inspection import ADDRESS_ANNOTATION
 from phasegate_operator import admission, metrics
-from phasegate_operator.api import Api
 from phasegate_operator.controller import Controller
-from phasegate_operator.credentials import Credentials
-from phasegate_operator.feed import FeedServer
+from phasegate_operator.credentials.renewal import Credentials
+from phasegate_operator.credentials.tls import ServerTls
+from phasegate_operator.feed.server import FeedServer
+from phasegate_operator.feed.switchboard import admin_address
+from phasegate_operator.kube.api import Api
+from phasegate_operator.kube.login import Login
 from phasegate_operator.lease import Lease
-from phasegate_operator.login import Login
-from phasegate_operator.mirror import Mirror
 from phasegate_operator.options import Address, Options, StartupError
 from phasegate_operator.problems import listed
-from phasegate_operator.switchboard import admin_address
-from phasegate_operator.tls import ServerTls
-from phasegate_operator.watches import start_watches
+from phasegate_operator.watching.mirror import Mirror
+from phasegate_operator.watching.watches import start_watches
 
 logger = logging.getLogger(__name__)
 

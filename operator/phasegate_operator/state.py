@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from phasegate_operator.api import Api, ApiError
+from phasegate_operator.kube.api import Api, ApiError
 from phasegate_operator.lease import Lease
 from phasegate_operator.render.interface import Memory, ObjectKey
 from phasegate_operator.trouble import Trouble

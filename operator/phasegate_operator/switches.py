@@ -15,10 +15,10 @@ import yaml
 
 from phasegate_core import switches
 from phasegate_core.snapshot import Switch
-from phasegate_operator.api import ApiError
 from phasegate_operator.files import ManifestError, scan
 from phasegate_operator.files.manifests import read_manifests
 from phasegate_operator.files.scanning import read_file
+from phasegate_operator.kube.api import ApiError
 from phasegate_operator.render import Manifest, ObjectKey
 
 _ATTEMPTS = 20
@@ -34,7 +34,7 @@ class Edit:
         self._changes = changes
 
     async def in_cluster(self) -> dict[str, Switch]:
-        from phasegate_operator.login import Login  # slow to import
+        from phasegate_operator.kube.login import Login  # slow to import
 
         async with Login().api() as api:
             attempts_left = _ATTEMPTS

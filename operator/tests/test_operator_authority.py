@@ -4,7 +4,7 @@ import pytest
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
-from phasegate_operator.authority import ROOT_LIFE, Authority
+from phasegate_operator.credentials.authority import ROOT_LIFE, Authority
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 NAME = "operator.test"

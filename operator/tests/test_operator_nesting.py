@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phasegate_operator.nesting import MAX_DEPTH, shallow
+from phasegate_operator.kube.nesting import MAX_DEPTH, shallow
 
 TEXT = st.text('[]{}"\\a\n', max_size=4)
 VALUES = st.recursive(

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from phasegate_operator.api import ApiError
-from phasegate_operator.references import References
+from phasegate_operator.kube.api import ApiError
 from phasegate_operator.render import ObjectKey
+from phasegate_operator.watching.references import References
 
 KEY = ObjectKey("Secret", "demo", "keys")
 

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from phasegate_operator.api import key_of
+from phasegate_operator.kube.api import key_of
 from phasegate_operator.render import ObjectKey
-from phasegate_operator.store import Held, Store
-from phasegate_operator.watches import Scope
+from phasegate_operator.watching.store import Held, Store
+from phasegate_operator.watching.watches import Scope
 
 SCOPE = Scope("Ingress", "")
 

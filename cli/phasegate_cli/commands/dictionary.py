@@ -94,8 +94,8 @@ def _use(
     import asyncio
 
     from phasegate_core.switches import DICTIONARY_NAME
-    from phasegate_operator.api import ApiError
     from phasegate_operator.files import ManifestError
+    from phasegate_operator.kube.api import ApiError
     from phasegate_operator.options import StartupError
     from phasegate_operator.switches import Edit
 

@@ -83,8 +83,8 @@ def _from_files(paths: list[Path], settings: "Settings", only_class: str | None)
 def _from_cluster(settings: "Settings", only_class: str | None) -> tuple["Estate", bool]:
     import asyncio
 
-    from phasegate_operator.api import ApiError
-    from phasegate_operator.login import Login
+    from phasegate_operator.kube.api import ApiError
+    from phasegate_operator.kube.login import Login
     from phasegate_operator.migration.cluster import read_cluster
     from phasegate_operator.migration.estate import Estate
     from phasegate_operator.options import StartupError

@@ -14,8 +14,8 @@ from phasegate_cli.live.link import Link, LiveError, Response, send_directly
 from phasegate_cli.options.target import Target
 from phasegate_cli.options.values import address
 from phasegate_core.inspection import ADDRESS_ANNOTATION
-from phasegate_operator.api import Api, ApiError, collection_path
-from phasegate_operator.login import Login
+from phasegate_operator.kube.api import Api, ApiError, collection_path
+from phasegate_operator.kube.login import Login
 from phasegate_operator.options import StartupError
 from phasegate_operator.render import ObjectKey
 

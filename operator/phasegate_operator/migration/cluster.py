@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from http import HTTPStatus
 
-from phasegate_operator.api import Api, ApiError, collection_path, key_of
-from phasegate_operator.login import Login
+from phasegate_operator.kube.api import Api, ApiError, collection_path, key_of
+from phasegate_operator.kube.login import Login
 from phasegate_operator.migration.estate import Estate, Objects
 from phasegate_operator.render import API_VERSIONS, Manifest, ObjectKey
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from phasegate_core.inspection import ProxyStatus, ScriptFailure, Survey, worst_failures
-from phasegate_operator.feed import FeedServer
+from phasegate_operator.feed.server import FeedServer
 
 _PAUSE_SECONDS = 2
 

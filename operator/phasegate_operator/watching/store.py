@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from phasegate_operator.api import key_of
+from phasegate_operator.kube.api import key_of
 from phasegate_operator.render.interface import Manifest, ObjectKey
-from phasegate_operator.watches import Scope
+from phasegate_operator.watching.watches import Scope
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 

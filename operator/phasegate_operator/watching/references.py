@@ -8,11 +8,11 @@ import contextlib
 import re
 from collections.abc import Collection, Mapping
 
-from phasegate_operator.api import Api, ApiError
+from phasegate_operator.kube.api import Api, ApiError
 from phasegate_operator.render.interface import Manifest, ObjectKey
-from phasegate_operator.store import without_bookkeeping
 from phasegate_operator.trouble import Trouble
-from phasegate_operator.watches import Scope
+from phasegate_operator.watching.store import without_bookkeeping
+from phasegate_operator.watching.watches import Scope
 
 _FETCHERS = 8
 _RETRY_SECONDS = 0.5

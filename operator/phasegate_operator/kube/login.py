@@ -13,7 +13,7 @@ import aiohttp
 import kubernetes.config
 from kubernetes.client import Configuration
 
-from phasegate_operator.api import Api
+from phasegate_operator.kube.api import Api
 from phasegate_operator.options import StartupError
 
 _client_config: Any = kubernetes.config

@@ -4,7 +4,7 @@ import ssl
 import tempfile
 from collections.abc import Sequence
 
-from phasegate_operator.authority import Authority, Pair
+from phasegate_operator.credentials.authority import Authority, Pair
 
 
 class ServerTls:

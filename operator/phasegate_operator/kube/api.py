@@ -1,4 +1,4 @@
-"""Requests to the API server, on plain dictionaries. Watches are kopf's: see `watches`."""
+"""Requests to the API server, on plain dictionaries. Watches are in `watching`."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,7 +8,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from phasegate_operator.nesting import shallow
+from phasegate_operator.kube.nesting import shallow
 from phasegate_operator.render.interface import API_VERSIONS, Manifest, ObjectKey
 
 _VERSIONS = API_VERSIONS | {

@@ -20,11 +20,11 @@ from urllib.parse import urljoin
 
 from phasegate_core.feed import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
 from phasegate_core.inspection import TOKEN_FILE
-from phasegate_operator.api import Api, ApiError
-from phasegate_operator.authority import Authority, Pair, self_signed
+from phasegate_operator.credentials.authority import Authority, Pair, self_signed
+from phasegate_operator.credentials.tls import ServerTls
+from phasegate_operator.kube.api import Api, ApiError
 from phasegate_operator.options import Options, StartupError
 from phasegate_operator.render.interface import ObjectKey
-from phasegate_operator.tls import ServerTls
 from phasegate_operator.trouble import Trouble
 
 logger = logging.getLogger(__name__)

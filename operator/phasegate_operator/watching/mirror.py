@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import Collection
 from http import HTTPStatus
 
-from phasegate_operator.api import Api, ApiError, collection_path, key_of
-from phasegate_operator.references import References, is_labelled
+from phasegate_operator.kube.api import Api, ApiError, collection_path, key_of
 from phasegate_operator.render.interface import API_VERSIONS, Manifest, ObjectKey
-from phasegate_operator.store import Changes, Held, Store, version_of
 from phasegate_operator.trouble import Trouble
-from phasegate_operator.watches import REFERENCED_KINDS, Scope, scopes
+from phasegate_operator.watching.references import References, is_labelled
+from phasegate_operator.watching.store import Changes, Held, Store, version_of
+from phasegate_operator.watching.watches import REFERENCED_KINDS, Scope, scopes
 
 _RETRY_SECONDS = 1
 _RESYNC_SECONDS = 1800

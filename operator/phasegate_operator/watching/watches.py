@@ -20,9 +20,9 @@ from typing import Any, NamedTuple, Protocol
 import aiohttp
 import kopf
 
-from phasegate_operator.api import Api, ApiError, collection_path, group_path, plural
-from phasegate_operator.login import Login
-from phasegate_operator.nesting import shallow
+from phasegate_operator.kube.api import Api, ApiError, collection_path, group_path, plural
+from phasegate_operator.kube.login import Login
+from phasegate_operator.kube.nesting import shallow
 from phasegate_operator.render.interface import API_VERSIONS, Manifest
 from phasegate_operator.trouble import Trouble
 

@@ -12,15 +12,15 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
 
-from phasegate_operator.api import Api, ApiError
-from phasegate_operator.feed import FeedServer
+from phasegate_operator.feed.server import FeedServer
+from phasegate_operator.kube.api import Api, ApiError
 from phasegate_operator.lease import Lease
-from phasegate_operator.mirror import Mirror
 from phasegate_operator.neighbours import Neighbours
 from phasegate_operator.render.interface import Manifest, ObjectKey, Problem, Status
-from phasegate_operator.reports import policy_status, warning_event
+from phasegate_operator.status.reports import policy_status, warning_event
 from phasegate_operator.trouble import Trouble
-from phasegate_operator.watches import REFERENCED_KINDS
+from phasegate_operator.watching.mirror import Mirror
+from phasegate_operator.watching.watches import REFERENCED_KINDS
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from msgspec.structs import asdict, replace
 from phasegate_core import feed
 from phasegate_core.feed import Delivery, Position
 from phasegate_core.snapshot import Snapshot, Update
-from phasegate_operator.switchboard import MAX_ANSWER_BYTES, Line, Switchboard
+from phasegate_operator.feed.switchboard import MAX_ANSWER_BYTES, Line, Switchboard
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""The release's certificates, tokens and passwords."""

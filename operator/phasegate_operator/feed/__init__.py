@@ -1,0 +1,1 @@
+"""The connections to proxies: configuration goes down, and answers come back."""

@@ -1,0 +1,1 @@
+"""The client of the API server, which the operator and the commands share."""

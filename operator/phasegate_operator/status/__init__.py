@@ -1,0 +1,1 @@
+"""What users read in the cluster: statuses and Events."""

@@ -1,0 +1,1 @@
+"""The operator's copy of the cluster's objects."""
