@@ -8,11 +8,11 @@ import pytest
 from e2e.harness.processes import memory_mib
 from e2e.harness.tools import REPOSITORY
 from phasegate_core.expressions import (
-    _VARIABLES,
     EvaluationError,
     ExpressionError,
     compile_expression,
 )
+from phasegate_core.expressions.scope import VARIABLES
 from phasegate_core.paths import read_path
 from phasegate_core.templates import compile_template
 from phasegate_proxy.request import Request
@@ -143,4 +143,4 @@ def test_a_null_fills_no_hole(sample):
 
 def test_the_manual_lists_every_variable():
     page = (REPOSITORY / "docs/expressions.md").read_text()
-    assert [name for name in _VARIABLES if f"`{name}`" not in page] == []
+    assert [name for name in VARIABLES if f"`{name}`" not in page] == []
