@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from urllib.parse import quote, unquote_to_bytes
 
 from phasegate_core.expressions import EvaluationError
-from phasegate_core.paths import BadPathError, decode_with_offsets, read_path
+from phasegate_core.paths import BadPathError, Path, decode_with_offsets, read_path
 from phasegate_core.patterns import compile_pattern
 from phasegate_core.spec.rewrite import PathRewrite, split_replacement
 from phasegate_core.templates import compile_template
@@ -21,6 +21,7 @@ Groups = Callable[[int], bytes]
 Replacement = Callable[[Request, Groups], bytes]
 
 _NO_VALUE = refusal(400, "the request lacks a value that its new path needs")
+_MAX_REMEMBERED_BYTES = 256
 _IN_ARGUMENT = "/!$'()*,=:@~"
 _IN_URL = IN_PATH + "%?#[]"
 
@@ -33,20 +34,28 @@ def build(settings: PathRewrite, context: StepContext) -> Action:
 
 def move(request: Request, raw: bytes) -> Reply | None:
     """Give the request a new path, unless that could climb out of where it is being sent."""
-    try:
-        path = read_path(raw)
-    except BadPathError:
-        return AMBIGUOUS_PATH
-    if path.hides_dots or path.raw != raw:
+    if (path := _destination(raw)) is None:
         return AMBIGUOUS_PATH
     request.path = path
     return None
 
 
-def _unmatched(request: Request, matches: Callable[[bytes], object]) -> Reply | None:
+def _destination(raw: bytes) -> Path | None:
+    try:
+        path = read_path(raw)
+    except BadPathError:
+        return None
+    return None if path.hides_dots or path.raw != raw else path
+
+
+def _hides_match(path: Path, matches: Callable[[bytes], object]) -> bool:
     """`%2F` is a slash to the router, so it must not let a request skip its location's rewrite."""
-    path = request.path
-    return AMBIGUOUS_PATH if path.other_readings and matches(path.text.encode()) else None
+    return bool(path.other_readings and matches(path.text.encode()))
+
+
+@lru_cache(maxsize=1024)
+def _remembered(rewritten: Callable[[Path], Path | None], path: Path) -> Path | None:
+    return rewritten(path)
 
 
 def _prefix_rewrite(prefix: str, to: str) -> Action:
@@ -57,13 +66,21 @@ def _prefix_rewrite(prefix: str, to: str) -> Action:
     if prefix.endswith("/"):
         whole = new_stem or b"/"
 
-    def rewrite(request: Request) -> Reply | None:
-        raw = request.path.raw
-        decoded, offsets = decode_with_offsets(raw)
+    def rewritten(path: Path) -> Path | None:
+        """None if it is ambiguous."""
+        decoded, offsets = decode_with_offsets(path.raw)
         if not starts(decoded):
-            return _unmatched(request, starts)
-        rest = raw[offsets[len(stem)] :]
-        return move(request, new_stem + rest if rest else whole)
+            return None if _hides_match(path, starts) else path
+        rest = path.raw[offsets[len(stem)] :]
+        return _destination(new_stem + rest if rest else whole)
+
+    def rewrite(request: Request) -> Reply | None:
+        old = request.path
+        is_short = len(old.raw) <= _MAX_REMEMBERED_BYTES
+        if (new := _remembered(rewritten, old) if is_short else rewritten(old)) is None:
+            return AMBIGUOUS_PATH
+        request.path = new
+        return None
 
     return rewrite
 
@@ -79,7 +96,11 @@ def _regex_rewrite(regex: str, settings: PathRewrite) -> Action:
         raw = request.path.raw
         decoded, offsets = decode_with_offsets(raw)
         if not (span := search(decoded, request)):
-            return _unmatched(request, lambda text: search(text, request))
+            return (
+                AMBIGUOUS_PATH
+                if _hides_match(request.path, lambda text: search(text, request))
+                else None
+            )
 
         def groups(number: int) -> bytes:
             start, end = span(number)
