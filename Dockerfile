@@ -12,9 +12,11 @@ ENV PIP_ONLY_BINARY=:all: PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_DIS
 WORKDIR /src
 COPY requirements/build.txt requirements/runtime.txt ./
 # The Kubernetes client's generated classes are left as source: they are many, and hardly used.
+# The pcre2 wheel brings 22 MB of C sources and manuals.
 RUN pip install --no-compile --require-hashes -r build.txt \
  && python -m venv --without-pip /opt/phasegate \
  && pip --python /opt/phasegate install --no-compile --require-hashes -r runtime.txt \
+ && rm -rf /opt/phasegate/src /opt/phasegate/share \
  && python -m compileall -q -j 0 -x '/kubernetes/(aio|client/(api|models))/' /opt/phasegate/lib
 COPY . .
 RUN pip wheel --no-deps --no-build-isolation --wheel-dir dist . \
