@@ -1,8 +1,15 @@
+import signal
+
 import pytest
 
 from e2e.harness import processes
 
 LOG_LINES_SHOWN = 40
+
+
+def pytest_sessionstart():
+    # A shell's background job ignores SIGINT, and so would each child that a test sends Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -3,6 +3,8 @@
 import socket
 import ssl
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 from cryptography import x509
@@ -122,16 +124,17 @@ def test_a_certificate_is_renewed_under_open_connections(gateway, site, root_aut
         assert {client.request("/", HOST).status for client in clients} == {200}
 
 
-def test_a_key_reaches_no_file_and_no_log(run_gateway, site, root_authority, tmp_path):
+def test_a_key_reaches_no_file_and_no_log(run_gateway, site, root_authority, tmp_path, own):
     good, other = root_authority.issue(HOST), root_authority.issue("other.test")
     mismatched = manifests.secret("bad", {"tls.crt": other.pem, "tls.key": good.key_pem})
-    (tmp_path / "tmp").mkdir()
+    temporary = own(tempfile.TemporaryDirectory())  # under `tmp_path`, too long for a Unix socket
     objects = [manifests.ingress("other", "other.test", tls="bad"), mismatched]
     gateway = run_gateway(
-        site, manifests.tls_secret("app-tls", good), objects, env={"TMPDIR": str(tmp_path / "tmp")}
+        site, manifests.tls_secret("app-tls", good), objects, env={"TMPDIR": temporary}
     )
     assert (subject(gateway), subject(gateway, "other.test")) == (f"CN={HOST}", DEFAULT)
-    files = [path for path in tmp_path.rglob("*") if path.is_file() and path != gateway.file]
+    paths = [*tmp_path.rglob("*"), *Path(temporary).rglob("*")]
+    files = [path for path in paths if path.is_file() and path != gateway.file]
     assert gateway.process.log in files
     for path in files:
         assert good.key_pem.splitlines()[2] not in path.read_bytes()
