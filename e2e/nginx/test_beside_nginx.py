@@ -86,6 +86,20 @@ CASES = {
         f"satisfy any; {OFFICE} {ASK_PASSWORD}",
         logins(),
     ),
+    "target as sent": ({}, "", [{"target": t} for t in ("/a//b", "/%61%2Fb?c=%26", "/a;b/?")]),
+    "silence and hanging up": (
+        {"proxy-read-timeout": "1", "proxy-next-upstream": "off"},
+        "proxy_read_timeout 1s; proxy_next_upstream off;",
+        [{"headers": {"X-Fault": fault}} for fault in ("silence", "hang-up")],
+    ),
+    "attempts after hanging up": (
+        {},
+        "proxy_next_upstream_tries 3;",
+        [
+            {"headers": {"X-Fault": "hang-up"}},
+            {"headers": {"X-Fault": "hang-up"}, "method": "POST", "body": b""},
+        ],
+    ),
     "attempts": (
         {"proxy-next-upstream": "error http_503", "proxy-next-upstream-tries": "2"},
         "proxy_next_upstream error http_503; proxy_next_upstream_tries 2;",
@@ -99,7 +113,15 @@ CASES = {
 
 
 def answering(header):
-    return lambda wire, request: wire.respond(int(request.header(header) or 200))
+    def answer(wire, request):
+        if request.header("x-fault") == "silence":
+            wire.read_to_end()
+        elif request.header("x-fault"):
+            wire.close()
+        else:
+            wire.respond(int(request.header(header) or 200))
+
+    return answer
 
 
 @pytest.mark.parametrize("name", CASES)
