@@ -10,6 +10,7 @@ from phasegate_core.snapshot import ANY_HOST, UNMATCHED, Host, Location, Policy,
 from phasegate_core.spec.fields import PHASES
 from phasegate_core.spec.policy import Step as StepSpec
 from phasegate_core.spec.shapes import fields_of
+from phasegate_core.text import printable
 
 _TITLES = {ANY_HOST: "any host", UNMATCHED: "unmatched requests"}
 
@@ -35,14 +36,10 @@ def _without_bytes(value: Any) -> Any:
 def as_text(update: Update) -> str:
     names = sorted(update.hosts, key=lambda name: (name in _TITLES, name == UNMATCHED, name))
     return "\n\n".join(
-        "\n".join(map(_printable, _host_lines(name, host, update)))
+        "\n".join(map(printable, _host_lines(name, host, update)))
         for name in names
         if (host := update.hosts[name])
     )
-
-
-def _printable(line: str) -> str:
-    return line if line.isprintable() else repr(line)[1:-1]
 
 
 def _host_lines(name: str, host: Host, update: Update) -> Iterator[str]:
