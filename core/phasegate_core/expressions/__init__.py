@@ -20,6 +20,7 @@ from phasegate_core.expressions.scope import (
     Scope,
     UndecidedError,
 )
+from phasegate_core.expressions.syntax import use_of_claims
 
 __all__ = [
     "MAX_LENGTH",
@@ -28,6 +29,7 @@ __all__ = [
     "Scope",
     "UndecidedError",
     "compile_expression",
+    "use_of_claims",
 ]
 
 # These forms are answered without the evaluator, as is a lone LITERAL_ARGUMENT.

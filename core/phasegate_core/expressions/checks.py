@@ -4,14 +4,9 @@ import re
 
 from cel_expr_python import cel
 
-from phasegate_core.expressions.runtime import (
-    cached_network,
-    environment,
-    message_of,
-)
-from phasegate_core.expressions.scope import (
-    ExpressionError,
-)
+from phasegate_core.expressions.repairs import with_own_substring
+from phasegate_core.expressions.runtime import cached_network, environment, message_of
+from phasegate_core.expressions.scope import ExpressionError
 from phasegate_core.patterns import compile_pattern
 
 MAX_LENGTH = 4096
@@ -21,7 +16,7 @@ _LITERAL_PATTERN = re.compile(
     r"""\.(?:matchesPattern|capture)\(\s*(r?(['"])(?:\\.|(?!\2)[^\\])*\2)\s*[,)]"""
 )
 _HEADER_NAME = re.compile(
-    r"""\.(?:h|originalH)eaders(?:\[\??['"]|\.\??(?!\w+\())([\w-]+)"""
+    r"""(?:request|response)\s*\.(?:h|originalH)eaders(?:\[\??['"]|\.\??(?!\w+\())([\w-]+)"""
     r"""|['"]([\w-]+)['"]\s+in\s+(?:request|response)\.(?:h|originalH)eaders\b(?![.\[])"""
 )
 _QUOTED = r"""['"][\w.:/-]*['"]"""
@@ -40,7 +35,10 @@ def checked_program(source: str, sees_response: bool, boolean: bool) -> cel.Expr
     if len(source) > MAX_LENGTH:
         raise ExpressionError(f"an expression may have at most {MAX_LENGTH} characters")
     try:
+        # First as written, so that a mistake is reported in its author's own words.
         program = environment(sees_response).compile(source)
+        if (repaired := with_own_substring(source)) != source:
+            program = environment(sees_response).compile(repaired)
     except (RuntimeError, UnicodeDecodeError) as error:
         found = _CEL_ERROR.search(message_of(error))
         reason = f"{found[2]} at column {found[1]}" if found else message_of(error)

@@ -10,6 +10,7 @@ from typing import Any
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_optional, ext_strings
 
+from phasegate_core.expressions import repairs
 from phasegate_core.expressions.scope import (
     TEXT,
     VARIABLE_NAME,
@@ -68,9 +69,16 @@ def message_of(error: Exception) -> str:
     return str(error)
 
 
+def _reader(variable: str) -> Evaluator:
+    read = attrgetter(VARIABLES[variable][1])
+    if variable in repairs.MAY_HOLD_NUL:
+        return lambda scope: repairs.without_nul(read(scope))
+    return read
+
+
 def program_runner(program: cel.Expression, source: str) -> Evaluator:
     mentioned = set(VARIABLE_NAME.findall(_AROUND_DOT.sub(".", source))) & VARIABLES.keys()
-    readers = [(name, attrgetter(VARIABLES[name][1])) for name in mentioned]
+    readers = [(name, _reader(name)) for name in mentioned]
 
     def run(scope: Scope) -> Any:
         _evaluating.append(scope)
@@ -117,5 +125,10 @@ def environment(sees_response: bool) -> cel.Env:
             if sees_response or not name.startswith("response.")
         },
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
-        functions=[*map(declare, FUNCTIONS), cel.FunctionDecl("switch", [switch]), *methods],
+        functions=[
+            *map(declare, FUNCTIONS),
+            cel.FunctionDecl("switch", [switch]),
+            *methods,
+            repairs.SUBSTRING,
+        ],
     )
