@@ -7,7 +7,6 @@ import msgspec
 
 from phasegate_core.redaction import hide_in_spec
 from phasegate_core.snapshot import ANY_HOST, UNMATCHED, Host, Location, Policy, Step, Update
-from phasegate_core.spec.fields import PHASES
 from phasegate_core.spec.policy import Step as StepSpec
 from phasegate_core.spec.shapes import fields_of
 from phasegate_core.text import printable
@@ -78,19 +77,30 @@ def _pipeline(location: Location, update: Update) -> Iterator[tuple[str, str]]:
                 if step.phase == phase:
                     yield phase, _step_text(step, key, policies[key])
 
-    for platform in (True, False):
-        for phase in PHASES[:2]:
-            yield from steps(phase, [key for key in policies if policies[key].platform == platform])
+    platform = [key for key, policy in policies.items() if policy.platform]
+    tenants = [key for key, policy in policies.items() if not policy.platform]
+    for keys in (platform, tenants):
+        yield from steps("rewrite", keys)
+        yield from steps("access", keys)
     yield from steps("content", list(location.content))
-    content = (step for key in location.content for step in policies[key].steps)
-    if not any(step.phase == "content" and _always_answers(step) for step in content):
+    if _may_reach_backend([policies[key] for key in location.content]):
         yield "content", _backend_text(location.backend, update) if location.backend else "404"
-    for phase in PHASES[3:]:
-        yield from steps(phase, list(policies))
+    yield from steps("response", tenants + platform)
+    yield from steps("log", tenants + platform)
 
 
-def _always_answers(step: Step) -> bool:
-    return "proxy" not in step.spec and "when" not in step.spec
+def _may_reach_backend(widest_first: list[Policy]) -> bool:
+    """The narrowest content step that applies decides, unless the platform answers."""
+    reaches = True
+    content = ((p, step.spec) for p in widest_first for step in p.steps if step.phase == "content")
+    for policy, spec in content:
+        if "proxy" in spec:
+            reaches = True
+        elif not (policy.when or "when" in spec):
+            if policy.platform:
+                return False
+            reaches = False
+    return reaches
 
 
 def _step_text(step: Step, key: str, policy: Policy) -> str:
