@@ -66,7 +66,8 @@ class Webhook:
         except (msgspec.DecodeError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
         problems = await self._problems(request)
-        refusals = [] if self._warn_only else [str(each) for each in problems if _refuses(each)]
+        # A fault in another object is only a warning, so that the order of an apply never matters.
+        refusals = [] if self._warn_only else [str(each) for each in problems if each.is_own_error]
         warnings = [" ".join(str(problem).split()) for problem in problems]
         response: dict[str, Any] = {"uid": request.uid, "allowed": not refusals}
         if refusals:
@@ -92,11 +93,6 @@ class Webhook:
         except (ApiError, TimeoutError):
             return ()
         return verdict.problems if verdict else ()
-
-
-def _refuses(problem: Problem) -> bool:
-    """A fault in another object is only a warning, so that the order of an apply never matters."""
-    return problem.severity == "error" and problem.reason != "InvalidRef"
 
 
 def _meaning(manifest: Manifest) -> tuple[object, object]:

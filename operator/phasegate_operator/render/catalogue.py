@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from phasegate_core.networks import ADDRESS_BYTES
 from phasegate_core.spec.fields import sees_response
+from phasegate_operator.render.identity import ClaimsUse
 from phasegate_operator.render.interface import Manifest, Memory, ObjectKey, Problem, Status
 from phasegate_operator.render.links import Links, store
 from phasegate_operator.render.objects import Data, read_envelope
@@ -35,6 +36,8 @@ class Catalogue:
         self.last_lists = memory.last_lists
         self.in_force: dict[ObjectKey, Resolved] = {}
         self.platform: dict[ObjectKey, Binding] = {}
+        self.claims_uses: dict[str, tuple[ObjectKey, ClaimsUse]] = {}
+        """By policy key, as locations spell it."""
 
     def read(self, key: ObjectKey, manifest: Manifest | None) -> None:
         self._platform_scripts.pop(key, None)
@@ -78,6 +81,8 @@ class Catalogue:
         binding = resolved.binding if resolved else None
         store(self.in_force, key, resolved)
         store(self.platform, key, binding if binding and binding.platform else None)
+        use = resolved.claims if resolved else None
+        store(self.claims_uses, key.id, (key, use) if use else None)
         self._match_keys.link(key, match_keys_of_binding(binding))
         return wanted
 

@@ -74,6 +74,7 @@ Reason = Literal[
     "HostTaken",
     "Closed",
     "LastGoodRevision",
+    "NoClaims",
     "TargetNotFound",
     "RefNotFound",
     "InvalidRef",
@@ -87,6 +88,11 @@ class Problem(Struct, frozen=True, order=True):
     field: str
     """As in `spec.access[1].jwt.secretRef`. Empty for the object as a whole."""
     message: str
+
+    @property
+    def is_own_error(self) -> bool:
+        """No edit of an object that it refers to would put it right."""
+        return self.severity == "error" and self.reason != "InvalidRef"
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message}" if self.field else self.message
@@ -104,12 +110,12 @@ class Status(Struct, frozen=True, kw_only=True):
     @property
     def rejections(self) -> list[Problem]:
         """`Accepted` is true if there are none."""
-        return [
-            problem
-            for problem in self.problems
-            if problem.reason == "TargetNotFound"
-            or (problem.severity == "error" and problem.reason != "InvalidRef")
-        ]
+        return [p for p in self.problems if p.is_own_error or p.reason == "TargetNotFound"]
+
+    @property
+    def cautions(self) -> list[Problem]:
+        """They leave every condition true."""
+        return [p for p in self.problems if p.reason == "NoClaims"]
 
     @property
     def unresolved(self) -> list[Problem]:

@@ -14,6 +14,7 @@ from phasegate_core.spec.script import Script
 from phasegate_core.spec.shapes import fields_of
 from phasegate_core.spec.tls import Tls
 from phasegate_core.spec.validation import Reading
+from phasegate_operator.render.identity import ClaimsUse, claims_use
 from phasegate_operator.render.interface import ObjectKey, Problem
 from phasegate_operator.render.objects import Data, invalid
 from phasegate_operator.render.routes import DERIVED, ServicePort
@@ -62,6 +63,7 @@ class Resolved(Struct, frozen=True, kw_only=True):
     entry: snapshot.Policy | None = None
     problems: tuple[Problem, ...] = ()
     backends: tuple[tuple[str, ServicePort], ...] = ()
+    claims: ClaimsUse | None = None
 
 
 class Revision:
@@ -124,8 +126,13 @@ class Revision:
             (field, ServicePort(key.namespace, ref.name, _port(ref.port)))
             for field, ref in self._reading.find(ServiceRef)
         )
-        binding = self._binding(spec, secrets)
-        return Resolved(binding=binding, entry=entry, backends=backends, problems=tuple(harmless))
+        return Resolved(
+            binding=self._binding(spec, secrets),
+            entry=entry,
+            backends=backends,
+            problems=tuple(harmless),
+            claims=claims_use(spec, entry.platform),
+        )
 
     def _secrets(
         self, data: Data, last_lists: Secrets

@@ -23,6 +23,7 @@ from phasegate_core.snapshot import (
     Update,
 )
 from phasegate_operator.render.catalogue import match_keys_of_binding
+from phasegate_operator.render.identity import sightings
 from phasegate_operator.render.ingress import read_ingress
 from phasegate_operator.render.interface import (
     Manifest,
@@ -57,6 +58,8 @@ class _Work:
         self.policies: set[ObjectKey] = set()
         self.route_sets: set[ObjectKey] = set()
         self.hosts: set[str] = set()
+        self.identity_hosts: set[str] = set()
+        """Hosts on which a policy has changed its use of `claims`."""
         self.statuses: set[ObjectKey] = set()
         self.data: set[ObjectKey] = set()
         self.claims_changed = False
@@ -74,6 +77,7 @@ class Renderer:
         self._solver_services: Links[ObjectKey, ObjectKey] = Links()
         self._sources: dict[ObjectKey, ObjectKey] = {}
         self._aliases: Links[str, str] = Links()
+        self._host_policies: Links[str, str] = Links()
         self._snapshot = Snapshot()
         self._statuses: dict[ObjectKey, Status] = {}
 
@@ -122,6 +126,8 @@ class Renderer:
         )
         update = replace(self._snapshot.apply(update), full=not self._started)
         self._started = True
+        for name in work.identity_hosts.union(update.hosts):
+            self._follow_identity(name, work)
         subjects = {self._sources.get(key, key) for key in work.statuses}
         statuses = {key: status_of(tables, key) for key in sorted(subjects)}
         return Rendered(
@@ -272,6 +278,8 @@ class Renderer:
             tables.backends.use(key, ports)
             self._note_ordinary(key, ports, work)
             work.statuses.add(key)
+            if (old and old.claims) != (new and new.claims):
+                work.identity_hosts.update(self._host_policies.users(key.id))
             before, after = (each.binding if each else None for each in (old, new))
             if before != after:
                 match_keys.update(match_keys_of_binding(before), match_keys_of_binding(after))
@@ -348,6 +356,15 @@ class Renderer:
         work.claims_changed |= store(tables.claims, name, assembly.claim)
         work.statuses.update(tables.problems.replace(name, assembly.problems))
         return self._finish_catch_all(assembly.host) if name == ANY_HOST else assembly.host
+
+    def _follow_identity(self, name: str, work: _Work) -> None:
+        """From the finished host, since other Ingresses' annotations can add policies to it."""
+        tables = self._tables
+        host = self._snapshot.hosts.get(name) if name != UNMATCHED else None
+        locations = [*host.locations, *filter(None, [host.fallback])] if host else []
+        self._host_policies.link(name, (key for each in locations for key in each.policies))
+        found = sightings(name, locations, tables.catalogue.claims_uses)
+        work.statuses.update(tables.sightings.replace(name, found))
 
     def _finish_catch_all(self, host: Host | None) -> Host | None:
         # The platform's own catch-all also takes what tenants' hosts leave unmatched.

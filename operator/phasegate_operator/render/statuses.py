@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
+from phasegate_operator.render.identity import claims_problems
 from phasegate_operator.render.interface import ObjectKey, Problem, Status
 from phasegate_operator.render.policies import Resolved
 from phasegate_operator.render.routes import DerivedPolicy
@@ -31,6 +32,7 @@ def status_of(tables: Tables, key: ObjectKey) -> Status | None:
             tables.catalogue.in_force[key],
             lambda target: (key, target.index) in tables.hits,
         )
+        found += claims_problems(each for seen in tables.sightings.to(key) for each in seen)
         status = tables.catalogue.status(key)
     else:
         if key == tables.default_certificate:

@@ -8,6 +8,7 @@ from phasegate_operator.render.catalogue import Catalogue
 from phasegate_operator.render.certificates import Certificates
 from phasegate_operator.render.classes import Classes
 from phasegate_operator.render.hosts import Assembly
+from phasegate_operator.render.identity import Sighting
 from phasegate_operator.render.interface import API_VERSIONS, Memory, ObjectKey, Problem, Settings
 from phasegate_operator.render.links import Contributions, Links
 from phasegate_operator.render.nginx.controller import ControllerConfig
@@ -44,6 +45,8 @@ class Tables:
         """The policy targets, by position, that select each route set."""
         self.problems: Contributions[ObjectKey | str, ObjectKey, list[Problem]] = Contributions()
         """What each object or host has to say about an object."""
+        self.sightings: Contributions[str, ObjectKey, list[Sighting]] = Contributions()
+        """Where on each host a policy reads claims that it has not set itself."""
         self.derived: dict[ObjectKey, dict[ObjectKey, DerivedPolicy]] = {}
         """The policies that stand for each object's annotations."""
         self.default_certificate = None

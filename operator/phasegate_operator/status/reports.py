@@ -43,10 +43,11 @@ def policy_status(old: Manifest, verdict: Status, acknowledged: bool, now: str) 
         programmed = condition("Programmed", True, "Programmed", "The proxies have this revision")
     else:
         programmed = condition("Programmed", False, "Pending", "Waiting for the proxies")
+    valid = "; ".join(["The policy is valid", *(f"warning: {each}" for each in verdict.cautions)])
     return {
         "observedGeneration": verdict.generation,
         "conditions": [
-            unless(verdict.rejections, "Accepted", "The policy is valid"),
+            unless(verdict.rejections, "Accepted", valid),
             unless(verdict.unresolved, "ResolvedRefs", "Everything that it refers to is usable"),
             programmed,
         ],
