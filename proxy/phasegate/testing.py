@@ -36,7 +36,7 @@ from phasegate_proxy.scripts.facilities import Facilities
 from phasegate_proxy.scripts.headers import GivenHeaders, Headers, block_of
 from phasegate_proxy.scripts.hook import Hook
 from phasegate_proxy.scripts.loader import Loader
-from phasegate_proxy.scripts.messages import set_body
+from phasegate_proxy.scripts.messages import VISIBLE_ASCII, set_body
 from phasegate_proxy.scripts.program import Program
 from phasegate_proxy.scripts.values import Vars, frozen
 from phasegate_proxy.scripts.worker import Worker
@@ -188,7 +188,7 @@ class Script:
             for phase in phases
             if program.has_hook(phase)
         }
-        raw, mark, query = quote(target, safe=bytes(range(33, 127))).encode().partition(b"?")
+        raw, mark, query = quote(target, safe=VISIBLE_ASCII).encode().partition(b"?")
         path, sent = read_path(raw), block_of({"Host": host}) + block_of(headers)
         owned = {name for hook in hooks.values() for name in hook.owned_headers}
         request = Request(

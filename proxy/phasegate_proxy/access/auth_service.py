@@ -39,7 +39,6 @@ _NOT_FOR_SERVICE = (
     b"Accept-Encoding",
 )
 _CREDENTIALS = [(name, fields.finder(name)) for name in (b"Authorization", b"Cookie")]
-_hosts = fields.finder(b"host")
 _NEEDLESS_ESCAPE = re.compile(rb"(?i)%(2[de]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5f|7e)")
 _is_unusual = re.compile(rb"%|/[/.]").search
 _SLASHES = re.compile(rb"//+")
@@ -56,8 +55,7 @@ class Question(Struct, frozen=True):
 
 
 def url_of(request: Request) -> bytes:
-    host = b"".join(_hosts(request.received_headers)[:1]).rstrip()
-    return b"%b://%b%b" % (request.scheme.encode(), host, request.target)
+    return f"{request.scheme}://{request.authority}".encode("latin-1") + request.target
 
 
 class AuthService:
@@ -84,9 +82,8 @@ class AuthService:
         path, query = request.original_path, sent_query(request)
         if path.hides_dots:
             raise UnfitRequestError("backends differ on what this path means")
-        if not (
-            path.other_readings or _is_unusual(request.target, 0, len(request.target) - len(query))
-        ):
+        path_end = len(request.target) - len(query)
+        if not (path.other_readings or _is_unusual(request.target, 0, path_end)):
             return [self._question(request)]
         plain = _NEEDLESS_ESCAPE.sub(lambda found: bytes.fromhex(found[1].decode()), path.raw)
         readings = {_SLASHES.sub(b"/", plain): path.text}
@@ -97,11 +94,9 @@ class AuthService:
     def _question(self, request: Request) -> Question:
         try:
             url = self._url(request)
-            raw = (self._varies_in_path and urlsplit(url).path) or b"/"
-            path = read_path(raw)
-        except (EvaluationError, BadPathError):
+        except EvaluationError:
             raise UnfitRequestError("the request lacks a value that its check needs") from None
-        if path.raw != raw or path.hides_dots:  # it would reach another of the service's paths
+        if self._varies_in_path and not _is_plain(urlsplit(url).path or b"/"):
             raise UnfitRequestError("the request has a value that its check cannot take")
         return Question(url, request)
 
@@ -127,6 +122,15 @@ class AuthService:
             fields.line(*field) for field in fields.split(self._own_headers(request)) if field[1]
         )
         return self._own_names(block) + b"".join(own)
+
+
+def _is_plain(raw: bytes) -> bool:
+    """Whether the service will take this path as it stands, and not for another of its paths."""
+    try:
+        path = read_path(raw)
+    except BadPathError:
+        return False
+    return path.raw == raw and not path.hides_dots
 
 
 def _with_credentials(request: Request) -> Request:

@@ -1,10 +1,13 @@
 """Verdicts that steps keep, within one allowance for all the steps of a worker."""
 
 from collections import deque
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, TypeVar
 
 ALLOWANCE = 32 * 2**20
 _ENTRY_BYTES = 512
+
+Key = TypeVar("Key", bound=Hashable)
 
 
 class Allowance:
@@ -12,9 +15,9 @@ class Allowance:
 
     def __init__(self, size: int = ALLOWANCE) -> None:
         self._free = size
-        self._added: deque[tuple[dict[bytes, Any], bytes, int]] = deque()
+        self._added: deque[tuple[dict[Any, Any], Any, int]] = deque()
 
-    def keep(self, table: dict[bytes, Any], key: bytes, value: object, size: int) -> None:
+    def keep(self, table: dict[Key, Any], key: Key, value: object, size: int) -> None:
         """Add to `table` a value of about `size` bytes. The oldest of any table make room."""
         if key not in table:
             size += _ENTRY_BYTES

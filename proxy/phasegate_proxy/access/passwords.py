@@ -5,26 +5,23 @@ schemes hold the interpreter's lock, and every request would wait for it.
 """
 
 import asyncio
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from hashlib import blake2s
 
 _PROGRAM = (sys.executable, "-P", "-m", f"{__package__}.password_process")
+
+Attempt = tuple[str, bytes]
+"""A stored hash, and a salted digest of the credential that is tried against it."""
 
 
 class PasswordChecker:
     def __init__(self) -> None:
-        self.known: dict[bytes, bool] = {}
-        """Verdicts by `fingerprint`. One depends on nothing else, so it outlasts any edit."""
-        self._salt = os.urandom(32)
+        self.known: dict[Attempt, bool] = {}
+        """A verdict depends on nothing but its attempt, so it outlasts any edit."""
         self._messenger = ThreadPoolExecutor(1, "passwords")
         self._process: subprocess.Popen[bytes] | None = None
-
-    def fingerprint(self, hashed: str, credential: bytes) -> bytes:
-        return blake2s(b"%b\n%b" % (hashed.encode(), credential), key=self._salt).digest()
 
     async def matches(self, password: bytes, hashed: str) -> bool:
         line = f"{hashed.encode().hex()}:{password.hex()}\n".encode()

@@ -54,9 +54,9 @@ def compile_remover(sources: Sequence[CredentialSource]) -> Callable[[Request, b
     is_one_header = len(sources) == 1 and sources[0].header
 
     def remove(request: Request, credential: bytes) -> None:
+        is_where_it_was_found = is_one_header and request.headers is request.first_headers
         for find, remove_from in parts:
-            is_as_sent = request.headers is request.first_headers and is_one_header
-            if is_as_sent or find(request.headers, request.query) == credential:
+            if is_where_it_was_found or find(request.headers, request.query) == credential:
                 remove_from(request)
 
     return remove

@@ -15,7 +15,7 @@ from phasegate_proxy.conditions import AMBIGUOUS_PATH
 from phasegate_proxy.outbound import Answer, Outbound, OutboundError
 from phasegate_proxy.request import Request
 from phasegate_proxy.scripts.errors import HttpError, HttpTimeoutError, Refused
-from phasegate_proxy.scripts.headers import GivenHeaders, Headers, MutableHeaders, block_of
+from phasegate_proxy.scripts.headers import GivenHeaders, Headers, RequestHeaders, block_of
 from phasegate_proxy.scripts.messages import checked_method, is_ambiguous, set_body, set_path
 
 if TYPE_CHECKING:
@@ -220,8 +220,7 @@ class Backend:
             request.headers = _without_coding(request.headers)
         elif original.body:
             body = await original.body.read(limit)
-        changed = MutableHeaders(request, "headers", ctx._step.platform)
-        changed.update(headers or {})
+        RequestHeaders(request, ctx._step).update(headers or {})
         if body is not None:
             set_body(request, body)
         try:

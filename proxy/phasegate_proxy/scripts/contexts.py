@@ -45,6 +45,8 @@ class ScriptStep(Struct, frozen=True, kw_only=True):
     facilities: Facilities
     secrets: tuple[bytes, ...] = ()
     """The values of its `secretParams`, which no error may repeat."""
+    owned_headers: frozenset[bytes] = frozenset()
+    """The request headers that its hook is known to set, which no client can send."""
 
 
 @withholding(
@@ -154,7 +156,7 @@ class _BeforeResponse(Context, eq=False):
     @property
     def response_headers(self) -> MutableHeaders:
         """Headers to add to the response, whoever gives it."""
-        return MutableHeaders(self._request, "added_response_headers", self._step.platform)
+        return MutableHeaders(self._request, "added_response_headers")
 
     def redirect(self, to: str, status: int = 302, headers: GivenHeaders | None = None) -> Reply:
         if status not in (301, 302, 303, 307, 308):

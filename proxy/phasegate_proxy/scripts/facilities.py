@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from phasegate_core.redaction import scrubber
+from phasegate_core.text import printable
 from phasegate_proxy.outbound import Outbound
 from phasegate_proxy.request import Request
 from phasegate_proxy.scripts.budget import MARK
@@ -70,7 +71,7 @@ class ScriptLogger(logging.LoggerAdapter[logging.Logger]):
         if options.get("exc_info") and (error := sys.exception()):
             text += f": {describe(error)}"
         text = text[:_LONGEST_LINE]
-        logger.log(level, "%s: %s", self._opening, text if text.isprintable() else repr(text)[1:-1])
+        logger.log(level, "%s: %s", self._opening, printable(text))
 
 
 def describe(error: BaseException) -> str:

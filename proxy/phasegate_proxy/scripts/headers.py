@@ -1,6 +1,6 @@
 """Header blocks as mappings. A script's text cannot become a second header or change framing."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,10 @@ from phasegate_proxy import fields
 from phasegate_proxy.fields import identity
 from phasegate_proxy.request import Request
 from phasegate_proxy.scripts.errors import PhaseError
+from phasegate_proxy.steps.owned_headers import owned_remover
+
+if TYPE_CHECKING:
+    from phasegate_proxy.scripts.contexts import ScriptStep
 
 Value = str | int | bytes
 GivenHeaders = Mapping[str, Value] | Iterable[tuple[str, Value]]
@@ -17,15 +21,26 @@ GivenHeaders = Mapping[str, Value] | Iterable[tuple[str, Value]]
 @lru_cache(maxsize=1024)
 def _opening(name: str) -> bytes:
     check_header_name(name, "access")
-    if identity(name).decode() in FRAMING_HEADERS:
+    if _is_framing(name):
         raise ValueError(f"{name} belongs to the connection, so a script cannot change it")
     return fields.line(name.encode(), b"")
 
 
-@lru_cache(maxsize=1024)
-def _removal(name: str) -> tuple[bytes, Callable[[bytes], bytes]]:
-    _opening(name)
-    return identity(name), fields.remover([name.encode()])
+class _Removal:
+    """Apart from `_opening`, as a header that is only passed on needs no pattern compiled."""
+
+    def __init__(self, name: str) -> None:
+        _opening(name)
+        self.identity = identity(name)
+        self.from_block = fields.remover([name.encode()])
+        self.if_owned = owned_remover([name.encode()])
+
+
+_removal = lru_cache(maxsize=1024)(_Removal)
+
+
+def _is_framing(name: str) -> bool:
+    return identity(name).decode() in FRAMING_HEADERS
 
 
 def _line(name: str, value: Value) -> bytes:
@@ -41,9 +56,7 @@ def block_of(headers: GivenHeaders | None) -> bytes:
     if isinstance(headers, Headers):
         headers = [(name.decode(), value) for name, value in fields.split(headers._block())]
     pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
-    return b"".join(
-        _line(n, value) for n, value in pairs if identity(n).decode() not in FRAMING_HEADERS
-    )
+    return b"".join(_line(name, value) for name, value in pairs if not _is_framing(name))
 
 
 class Headers(Mapping[str, str]):
@@ -95,10 +108,7 @@ class Headers(Mapping[str, str]):
 class MutableHeaders(MutableMapping[str, str], Headers):
     """Setting or deleting `X-User` also removes `X_User`. Deleting an absent header is no error."""
 
-    __slots__ = ("_platform",)
-
-    def __init__(self, request: Request, attribute: str, platform: bool) -> None:
-        self._message, self._attribute, self._platform = request, attribute, platform
+    __slots__ = ()
 
     def __setitem__(self, name: str, value: Value) -> None:
         self._change(name, _line(name, value), replaces=True)
@@ -120,13 +130,29 @@ class MutableHeaders(MutableMapping[str, str], Headers):
             del self[name]
 
     def _change(self, name: str, line: bytes, *, replaces: bool) -> None:
-        request, (same, remove) = self._message, _removal(name)
-        if self._attribute == "headers":
-            if same == b"host" and not (line and replaces):
-                raise ValueError("a request has exactly one Host")
-            if self._platform:
-                request.platform_names |= {same}
-            elif same in request.platform_names:
-                return
-        block = getattr(request, self._attribute)
-        setattr(request, self._attribute, (remove(block) if replaces else block) + line)
+        block = _removal(name).from_block(self._block()) if replaces else self._block()
+        setattr(self._message, self._attribute, block + line)
+
+
+class RequestHeaders(MutableHeaders):
+    """Those that go to the backend. A tenant's step leaves alone what the platform's have set."""
+
+    __slots__ = ("_step",)
+
+    def __init__(self, request: Request, step: "ScriptStep") -> None:
+        self._message, self._attribute, self._step = request, "headers", step
+
+    def _change(self, name: str, line: bytes, *, replaces: bool) -> None:
+        request, step, removal = self._message, self._step, _removal(name)
+        if removal.identity == b"host" and not (line and replaces):
+            raise ValueError("a request has exactly one Host")
+        if step.platform:
+            request.platform_names |= {removal.identity}
+        elif removal.identity in request.platform_names:
+            return
+        if not replaces:
+            request.headers += line
+        elif removal.identity in step.owned_headers:
+            request.headers = removal.if_owned(request) + line
+        else:
+            request.headers = removal.from_block(request.headers) + line

@@ -8,6 +8,8 @@ from inspect import isasyncgen, isawaitable, iscoroutinefunction, isgenerator
 from time import monotonic
 from typing import Any
 
+from msgspec.structs import replace
+
 from phasegate_core.spec.fields import FRAMING_HEADERS, sees_response
 from phasegate_proxy.body import BodyError
 from phasegate_proxy.conditions import AMBIGUOUS_PATH, under_each_reading
@@ -32,7 +34,7 @@ class Hook:
         owned = frozenset(map(identity, () if sees_response(step.phase) else sets_headers))
         self.owned_headers = owned - {b"host", *map(str.encode, FRAMING_HEADERS)}
         self._reserved = self.owned_headers if step.platform else None
-        self._step = step
+        self._step = replace(step, owned_headers=self.owned_headers)
         self._context = CONTEXTS[step.phase]
         self._judges = not sees_response(step.phase)
         self._waits = iscoroutinefunction(function)
@@ -42,6 +44,7 @@ class Hook:
         self._turns = asyncio.Lock()
         self._waiting = 0
         self._needs_care = self._waits or bool(self._reserved)
+        """Sums up the rare cases, so that an ordinary call tests for them once."""
 
     def run(self, request: Request) -> Outcome:
         if self._needs_care or request.path.other_readings or request.original_path.other_readings:
@@ -49,6 +52,7 @@ class Hook:
                 request.platform_names |= self._reserved
             if self._waits or self._rests_until or (self._judges and is_ambiguous(request)):
                 return self._run_patiently(request)
+        # Calling an attribute in place would be a slower lookup, as for a method.
         context, function = self._context, self._function
         ctx = context(request, self._step)
         try:

@@ -15,7 +15,7 @@ from phasegate_proxy.body import BodyError, RequestBody
 from phasegate_proxy.conditions import AMBIGUOUS_PATH, under_each_reading
 from phasegate_proxy.request import Request
 from phasegate_proxy.scripts.errors import PhaseError, Refused, withholding
-from phasegate_proxy.scripts.headers import Headers, MutableHeaders
+from phasegate_proxy.scripts.headers import Headers, MutableHeaders, RequestHeaders
 from phasegate_proxy.scripts.values import frozen
 from phasegate_proxy.steps.path import move
 from phasegate_proxy.urls import IN_PATH
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from phasegate_proxy.scripts.contexts import Context
 
 BODY_LIMIT = 2**20
+VISIBLE_ASCII = bytes(range(33, 127))
 
 _BODILESS = (101, 204, 304)
 _without_length = fields.remover([b"content-length"])
@@ -111,9 +112,6 @@ class _View(Struct, eq=False):
     def _headers(self, attribute: str) -> Headers:
         return Headers(self._request, attribute, self.phase)
 
-    def _mutable_headers(self, attribute: str) -> MutableHeaders:
-        return MutableHeaders(self._request, attribute, self._ctx._step.platform)
-
 
 class Client(_View):
     @property
@@ -124,8 +122,8 @@ class Client(_View):
     @property
     def cert(self) -> Mapping[str, Any]:
         """The verified client certificate's fields. Empty if there is none."""
-        fields: Mapping[str, Any] = frozen(self._request.client_cert)
-        return fields
+        cert: Mapping[str, Any] = frozen(self._request.client_cert)
+        return cert
 
 
 @withholding(
@@ -170,11 +168,11 @@ class SentRequest(_View):
     @property
     def raw_path(self) -> str:
         """As the backend will receive it, escapes and all. Not fit for deciding access."""
-        return quote(self._request.path.raw, safe=bytes(range(33, 127)))
+        return quote(self._request.path.raw, safe=VISIBLE_ASCII)
 
     @property
     def raw_query(self) -> str:
-        return quote(self._request.query[1:], safe=bytes(range(33, 127)))
+        return quote(self._request.query[1:], safe=VISIBLE_ASCII)
 
     def under(self, prefix: str) -> bool:
         """Whether the path starts with these whole segments, in any letter case."""
@@ -211,7 +209,7 @@ class OpenRequest(SentRequest):
 
     @property
     def headers(self) -> MutableHeaders:
-        return self._mutable_headers("headers")
+        return RequestHeaders(self._request, self._ctx._step)
 
     async def body(self, limit: int = BODY_LIMIT) -> bytes:
         """The whole body, which the backend still receives. Past `limit`, raises `BodyError`."""
@@ -316,7 +314,7 @@ class OpenResponse(SentResponse):
 
     @property
     def headers(self) -> MutableHeaders:
-        return self._mutable_headers("response_headers")
+        return MutableHeaders(self._request, "response_headers")
 
 
 def is_ambiguous(request: Request) -> bool:

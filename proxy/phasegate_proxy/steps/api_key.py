@@ -5,6 +5,7 @@ from hashlib import sha256
 from phasegate_core.credentials import read_api_keys
 from phasegate_core.spec.access import ApiKey, CredentialSource
 from phasegate_proxy.access.sources import SEVERAL, compile_remover, compile_sent_finder
+from phasegate_proxy.memo import Memo
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, StepContext
 
@@ -15,6 +16,7 @@ _REFUSALS = {
     SEVERAL: refusal(401, "the request has several API keys", _CHALLENGE),
 }
 _UNKNOWN = refusal(401, "the API key is not valid", _CHALLENGE)
+_digests = Memo(lambda key: sha256(key).digest())
 
 
 def build(settings: ApiKey, context: StepContext) -> Action:
@@ -27,7 +29,7 @@ def build(settings: ApiKey, context: StepContext) -> Action:
         key = find(request)
         if key in _REFUSALS:
             return _REFUSALS[key]
-        if not (claims := callers.get(sha256(key).digest())):
+        if not (claims := callers.get(_digests[key])):
             return _UNKNOWN
         request.claims = claims
         if remove:

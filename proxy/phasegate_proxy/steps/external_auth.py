@@ -16,6 +16,7 @@ from phasegate_proxy.fields import identity
 from phasegate_proxy.outbound import Answer, OutboundError
 from phasegate_proxy.request import Reply, Request, refusal
 from phasegate_proxy.steps.context import Action, Outcome, Services, StepContext
+from phasegate_proxy.steps.owned_headers import owned_remover
 from phasegate_proxy.urls import compile_url, with_query
 
 _OAUTH2_PROXY_CLAIMS = {
@@ -33,8 +34,8 @@ class _Verdict(Struct, frozen=True):
     """What is used of the service's answer."""
 
     status: int
-    copied: list[tuple[bytes, bytes]]
-    """Lines for the backend, each with its header's identity."""
+    copied: dict[bytes, bytes]
+    """Lines for the backend, by their header's identity."""
     claims: Claims
     cookies: bytes
     for_client: bytes
@@ -63,7 +64,7 @@ class _Step:
         self._sign_in_url = compile_url(settings.sign_in.url) if settings.sign_in else None
         self._copied = {name.lower().encode() for name in settings.copy_headers}
         self._identities = frozenset(map(identity, settings.copy_headers))
-        self._removers = {name: fields.remover([name]) for name in self._identities}
+        self._removers = {name: owned_remover([name]) for name in sorted(self._identities)}
         self._unavailable = refusal(settings.error_status, "the request could not be authenticated")
 
     def authenticate(self, request: Request) -> Outcome:
@@ -104,10 +105,15 @@ class _Step:
         }
         if "groups" in claims:
             claims["groups"] = [group.strip() for group in claims["groups"].split(",")]
+        copied: dict[bytes, bytes] = {}
+        for name, line in lines:
+            if name in self._copied:
+                same = identity(name.decode())
+                copied[same] = copied.get(same, b"") + line
         relayed = b"location" if answer.status in _REDIRECTS else b"www-authenticate"
         return _Verdict(
             answer.status,
-            [(identity(name.decode()), line) for name, line in lines if name in self._copied],
+            copied,
             claims,
             b"".join(line for name, line in lines if name == b"set-cookie"),
             b"".join(line for name, line in lines if name == relayed),
@@ -127,16 +133,17 @@ class _Step:
         return self._fail(request, f"the service answered {status}")
 
     def _admit(self, request: Request, verdict: _Verdict) -> None:
-        spared = frozenset() if self._is_platform else request.platform_names
-        for name in self._identities - spared:
-            request.headers = self._removers[name](request.headers)
-        request.headers += b"".join(line for name, line in verdict.copied if name not in spared)
+        for name, without in self._removers.items():
+            if self._is_platform or name not in request.platform_names:
+                request.headers = without(request) + verdict.copied.get(name, b"")
         if self._is_platform:
             request.platform_names |= self._identities
         request.claims = verdict.claims or request.claims
+        if not verdict.cookies:
+            return
         if self._settings.always_set_cookie:
             request.added_response_headers += verdict.cookies
-        elif verdict.cookies:
+        else:
             held = request.notes.get(_HELD_COOKIES, b"") + verdict.cookies
             request.notes = {**request.notes, _HELD_COOKIES: held}
 
