@@ -16,7 +16,8 @@ import lmdb
 SIZE = 32 * 2**20
 FOREVER = 2**62
 
-_EXPIRY = struct.Struct("<Q")
+EXPIRY = struct.Struct("<Q")
+"""Opens each record, ahead of its state."""
 _CROWDED = 0.6  # the rest is for copy-on-write, and for long records that need adjacent pages
 
 T = TypeVar("T")
@@ -40,28 +41,27 @@ class SharedMemory:
             with self._table.begin(write=True) as transaction:
                 now = round(self._clock() * 1e6)
                 record = transaction.get(key) or b""
-                alive = record and _EXPIRY.unpack_from(record)[0] > now
-                state, life, result = change(record[_EXPIRY.size :] if alive else b"", now)
+                alive = record and EXPIRY.unpack_from(record)[0] > now
+                state, life, result = change(record[EXPIRY.size :] if alive else b"", now)
                 if state is not None:
-                    if _EXPIRY.size + len(state) > len(record):
+                    if EXPIRY.size + len(state) > len(record):
                         self._make_room(transaction, key, now)
-                    transaction.put(key, _EXPIRY.pack(now + life) + state)
+                    transaction.put(key, EXPIRY.pack(now + life) + state)
             return result
         except lmdb.Error as error:
             if not self._complained:
                 self._complained = True
-                logger.error("Cannot count in %s: %s", self._table.path(), error)
+                logger.error(
+                    "Cannot write to the shared memory in %s: %s", self._table.path(), error
+                )
             return None
 
     def _make_room(self, transaction: lmdb.Transaction, key: bytes, now: int) -> None:
-        pages = transaction.stat()
-        crowded = (
-            pages["psize"] * (pages["leaf_pages"] + pages["overflow_pages"]) > self._crowded_at
-        )
+        crowded = self._is_crowded(transaction)
         cursor = transaction.cursor()
         cursor.set_range(key)
         neighbours = [
-            (len(record), _EXPIRY.unpack_from(record)[0], other)
+            (len(record), EXPIRY.unpack_from(record)[0], other)
             for other, record in islice(cursor, 16 if crowded else 3)
             if other != key
         ]
@@ -72,6 +72,10 @@ class SharedMemory:
             self.evictions += len(victims)
         for victim in victims:
             transaction.delete(victim)
+
+    def _is_crowded(self, transaction: lmdb.Transaction) -> bool:
+        pages = transaction.stat()
+        return pages["psize"] * (pages["leaf_pages"] + pages["overflow_pages"]) > self._crowded_at
 
     def close(self) -> None:
         self._table.close()

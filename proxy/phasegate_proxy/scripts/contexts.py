@@ -121,7 +121,7 @@ class Context(Struct, eq=False):
 
     def shared(self, name: str) -> SharedDict:
         """The dictionary of this name in the policy's namespace, across this pod's workers."""
-        found: SharedDict = self._step.facilities.dictionaries.in_pod(self._step.namespace, name)
+        found = self._step.facilities.dictionaries.in_pod(self._step.namespace, name)
         return _Unchangeable(found) if self._is_trial else found  # type: ignore[return-value]
 
     def cluster(self, name: str) -> ClusterDict:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from hashlib import blake2b
 from importlib.resources import files
 from typing import Any, TypeVar
@@ -15,8 +15,9 @@ from phasegate_proxy.limiter.memory import FOREVER, Change
 from phasegate_proxy.limiter.redis.client import RedisClient
 from phasegate_proxy.limiter.redis.script import Script
 from phasegate_proxy.limiter.stores import store_key
+from phasegate_proxy.memo import Memo
 from phasegate_proxy.scripts.errors import DictionaryError
-from phasegate_proxy.scripts.table import HASH_SIZE, PREFIX_SIZE, TIMES, Table, times_of
+from phasegate_proxy.scripts.table import HASH_SIZE, PREFIX_SIZE, Entry, Table, read_entry
 
 MAX_VALUE_BYTES = 64 * 1024
 MAX_TTL = 366 * 86400
@@ -25,6 +26,10 @@ _USE_RESOLUTION = 1_000_000
 """A read is noted at most this often, since noting it is a write."""
 
 _LUA = Script.of((files(__package__) / "dictionary.lua").read_bytes())
+_NUMBERS = (int, float)
+_hashes = Memo(lambda key: blake2b(key, digest_size=HASH_SIZE).digest())
+_encode, _decode = msgpack.Encoder().encode, msgpack.Decoder().decode
+_GONE = _encode(Entry(0, 0, b"", Raw(_encode(None))))
 
 Number = TypeVar("Number", int, float)
 T = TypeVar("T")
@@ -35,7 +40,9 @@ class Dictionaries:
         self.switches = Switches()
         self.redis = redis
         self._folder, self._clock = folder, clock
-        self.in_pod = lru_cache(maxsize=1024)(lambda *names: SharedDict(self, *names))
+        self.in_pod: Callable[[str, str], SharedDict] = lru_cache(maxsize=1024)(
+            partial(SharedDict, self)
+        )
 
     @cached_property
     def table(self) -> Table:
@@ -68,14 +75,17 @@ class SharedDict:
         if (switch := self._dictionaries.switches.get(self._name, key)) is not None:
             return switch
 
-        def read(state: bytes, now: int) -> Change[bytes]:
-            expires, used = times_of(state) if state else (0, now)
-            if now - used < _USE_RESOLUTION:
-                return None, 0, state
-            return state[: -TIMES.size] + TIMES.pack(expires, now), expires - now, state
+        def read(state: bytes, now: int) -> Change[Raw | bytes]:
+            if not state:
+                return None, 0, b""
+            entry = read_entry(state)
+            if now - entry.used < _USE_RESOLUTION:
+                return None, 0, entry.value
+            entry.used = now
+            return _encode(entry), entry.expires - now, entry.value
 
-        state = self._update(key, read)
-        return _entry(state)[1] if state else default
+        value = self._update(_bytes(key), read)
+        return _decode(value) if value else default
 
     def set(self, key: str, value: Any, ttl: float | None = None) -> None:
         self._store(key, value, ttl, replaces=True)
@@ -88,47 +98,56 @@ class SharedDict:
         self, key: str, amount: Number = 1, init: Number = 0, ttl: float | None = None
     ) -> Number:
         """Add `amount` and return the sum. `init` and `ttl` apply only if the entry is new."""
-        life = _life(ttl)
+        name, life = _bytes(key), _life(ttl)
         _check_numbers(amount, init)
-
-        def add_to(state: bytes, now: int) -> Change[Number]:
-            old, expires = (_entry(state)[1], times_of(state)[0]) if state else (init, now + life)
-            if type(old) not in (int, float):
-                raise self._no_number()
-            return _state(key, old + amount, expires, now), expires - now, old + amount
-
-        return self._update(key, add_to)
+        return self._update(name, partial(self._add_to, name, amount, init, life))
 
     def delete(self, key: str) -> bool:
         """Returns whether there was an entry."""
-        gone = TIMES.pack(0, 0)
-        return self._update(key, lambda state, _: (gone if state else None, 0, bool(state)))
+        return self._update(
+            _bytes(key), lambda state, _: (_GONE if state else None, 0, bool(state))
+        )
 
     def ttl(self, key: str) -> float | None:
         """The seconds that an entry has left, perhaps infinity. None if there is no entry."""
-        left = self._update(key, lambda state, now: (None, 0, state and times_of(state)[0] - now))
-        return None if isinstance(left, bytes) else left / 1e6 if left < FOREVER / 2 else math.inf
+
+        def time_left(state: bytes, now: int) -> Change[int]:
+            return None, 0, read_entry(state).expires - now if state else 0
+
+        left = self._update(_bytes(key), time_left)
+        return math.inf if left > FOREVER / 2 else left / 1e6 or None
 
     def items(self, limit: int = 1024) -> dict[str, Any]:
         """Up to `limit` entries, in no order, without switches. Keys are cut at 1,024 bytes."""
-        table = self._dictionaries.table
-        hashes = table.scan(self._prefix, limit)
-        states = (table.update(each, lambda state, _: (None, 0, state)) for each in hashes)
-        return {key.decode(errors="replace"): v for key, v in map(_entry, filter(None, states))}
+        entries = self._dictionaries.table.entries(self._prefix, limit)
+        return {entry.key.decode(errors="replace"): _decode(entry.value) for entry in entries}
 
     def _store(self, key: str, value: Any, ttl: float | None, *, replaces: bool) -> bool:
-        life = _life(ttl)
+        name, encoded, life = _bytes(key), Raw(_encoded(value)), _life(ttl)
 
         def store(state: bytes, now: int) -> Change[bool]:
             if state and not replaces:
                 return None, 0, False
-            return _state(key, value, now + life, now), life, True
+            return _encode(Entry(now + life, now, name[:_KEPT_KEY_BYTES], encoded)), life, True
 
-        return self._update(key, store)
+        return self._update(name, store)
 
-    def _update(self, key: str, change: Callable[[bytes, int], Change[T]]) -> T:
-        hashed = self._prefix + blake2b(_bytes(key), digest_size=HASH_SIZE).digest()
-        result = self._dictionaries.table.update(hashed, change)
+    def _add_to(
+        self, name: bytes, amount: Number, init: Number, life: int, state: bytes, now: int
+    ) -> Change[Number]:
+        if state:
+            entry = read_entry(state)
+            old, expires = _decode(entry.value), entry.expires
+        else:
+            old, expires = init, now + life
+        if type(old) not in _NUMBERS:
+            raise self._no_number()
+        total = old + amount
+        entry = Entry(expires, now, name[:_KEPT_KEY_BYTES], Raw(_encode(total)))
+        return _encode(entry), expires - now, total
+
+    def _update(self, name: bytes, change: Callable[[bytes, int], Change[T]]) -> T:
+        result = self._dictionaries.table.update(self._prefix + _hashes[name], change)
         if result is None:
             raise DictionaryError("the pod's shared memory cannot be written")
         return result
@@ -146,13 +165,13 @@ class ClusterDict:
     def __init__(self, dictionaries: Dictionaries, namespace: str, name: str) -> None:
         self._redis = dictionaries.redis
         self._owner = f"{namespace}/{name}"
-        self._local: SharedDict = dictionaries.in_pod(f"cluster:{namespace}", f"{name} (cluster)")
+        self._local = dictionaries.in_pod(f"cluster:{namespace}", f"{name} (cluster)")
 
     async def get(self, key: str, default: Any = None) -> Any:
         if not self._redis:
             return self._local.get(key, default)
         _, *found = await self._call(b"get", key)
-        return msgpack.decode(found[0]) if found else default
+        return _decode(found[0]) if found else default
 
     async def set(self, key: str, value: Any, ttl: float) -> None:
         life = _life(ttl, required=True)
@@ -177,7 +196,7 @@ class ClusterDict:
         _, *total = await self._call(b"incr", key, _encoded(amount), life, _encoded(init))
         if not total:
             raise self._local._no_number()
-        result: Number = msgpack.decode(total[0])
+        result: Number = _decode(total[0])
         return result
 
     async def delete(self, key: str) -> bool:
@@ -188,7 +207,7 @@ class ClusterDict:
 
     async def _call(self, operation: bytes, key: str, *arguments: bytes | int) -> list[Any]:
         assert self._redis
-        _bytes(key)
+        _bytes(key)  # refuses what is not text, as the pod's table does
         name = store_key("dict", self._owner, key)
         try:
             return list(await self._redis.call(_LUA, name, operation, *arguments or (b"", 0)))
@@ -205,28 +224,18 @@ def _bytes(key: str) -> bytes:
 def _life(ttl: float | None, *, required: bool = False) -> int:
     if ttl is None and not required:
         return FOREVER
-    if not (isinstance(ttl, int | float) and 0 < ttl <= MAX_TTL):
+    if not (isinstance(ttl, _NUMBERS) and 0 < ttl <= MAX_TTL):
         raise ValueError(f"ttl must be seconds, above zero and at most {MAX_TTL}, not {ttl!r}")
     return math.ceil(ttl * 1e6)
 
 
 def _check_numbers(amount: object, init: object) -> None:
-    if not (isinstance(amount, int | float) and isinstance(init, int | float)):
+    if not (isinstance(amount, _NUMBERS) and isinstance(init, _NUMBERS)):
         raise TypeError("`amount` and `init` must be numbers")
 
 
 def _encoded(value: Any) -> bytes:
-    encoded = msgpack.encode(value)
+    encoded = _encode(value)
     if len(encoded) > MAX_VALUE_BYTES:
         raise ValueError(f"a value may take at most {MAX_VALUE_BYTES} bytes, not {len(encoded)}")
     return encoded
-
-
-def _state(key: str, value: Any, expires: int, now: int) -> bytes:
-    entry = (_bytes(key)[:_KEPT_KEY_BYTES], Raw(_encoded(value)))
-    return msgpack.encode(entry) + TIMES.pack(expires, now)
-
-
-def _entry(state: bytes) -> tuple[bytes, Any]:
-    key, value = msgpack.decode(state[: -TIMES.size])
-    return key, value

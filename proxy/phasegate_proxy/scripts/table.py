@@ -5,46 +5,53 @@ dictionary gives way, so a flood in one namespace cannot empty a small dictionar
 """
 
 import random
-import struct
 from collections.abc import Iterator
 from itertools import islice, takewhile
 from typing import cast
 
 import lmdb
+from msgspec import Raw, Struct, msgpack
 
-from phasegate_proxy.limiter.memory import SharedMemory
+from phasegate_proxy.limiter.memory import EXPIRY, SharedMemory
 
 PREFIX_SIZE, HASH_SIZE = 8, 16
-TIMES = struct.Struct("<QQ")
-"""Ends each record: when it expires and when it was last used, in microseconds."""
 
 _SAMPLE = 16
+_EVICTED_PER_SAMPLE = 4
 _MOST_ROUNDS = 128
 _MOST_COMPARED = 256
 
 _Record = tuple[bytes, bytes]
 
 
-def times_of(record: bytes) -> tuple[int, int]:
-    return TIMES.unpack_from(record, len(record) - TIMES.size)
+class Entry(Struct, array_like=True, gc=False):
+    expires: int
+    """In microseconds on the table's clock, like `used`."""
+    used: int
+    key: bytes
+    value: Raw
+    """In MessagePack, so that only those who want the value pay for reading it."""
+
+
+read_entry = msgpack.Decoder(Entry).decode
 
 
 class Table(SharedMemory):
-    def scan(self, prefix: bytes, most: int) -> list[bytes]:
-        """The keys of one dictionary's live records."""
+    def entries(self, prefix: bytes, most: int) -> list[Entry]:
+        """The live entries of one dictionary."""
         now = self._clock() * 1e6
         with self._table.begin(write=True) as transaction:  # a killed reader would pin its pages
-            records = _records(transaction, prefix, prefix)
-            return list(islice((k for k, record in records if times_of(record)[0] > now), most))
+            entries = (_entry_in(record) for _, record in _records(transaction, prefix, prefix))
+            return list(islice((entry for entry in entries if entry.expires > now), most))
 
     def _make_room(self, transaction: lmdb.Transaction, key: bytes, now: int) -> None:
         def remove(sample: list[_Record], live: int) -> None:
-            ranked = sorted(
-                (times_of(r)[0] > now, times_of(r)[1], k) for k, r in sample if k != key
-            )
-            expired = [other for is_live, _, other in ranked if not is_live]
-            victims = expired or [other for *_, other in ranked[:live]]
-            self.evictions += len(victims) - len(expired)
+            """The expired records or, if there are none, the `live` least recently used."""
+            entries = {other: _entry_in(record) for other, record in sample if other != key}
+            victims = [other for other, entry in entries.items() if entry.expires <= now]
+            if not victims:
+                victims = sorted(entries, key=lambda other: entries[other].used)[:live]
+                self.evictions += len(victims)
             for victim in victims:
                 transaction.delete(victim)
 
@@ -57,11 +64,11 @@ class Table(SharedMemory):
             start = largest + random.randbytes(HASH_SIZE)
             sample = list(islice(_records(transaction, largest, start), _SAMPLE))
             sample += islice(_records(transaction, largest, largest), _SAMPLE - len(sample))
-            remove(list(dict(sample).items()), 4)
+            remove(sample, _EVICTED_PER_SAMPLE)
 
-    def _is_crowded(self, transaction: lmdb.Transaction) -> bool:
-        pages = transaction.stat()
-        return pages["psize"] * (pages["leaf_pages"] + pages["overflow_pages"]) > self._crowded_at
+
+def _entry_in(record: bytes) -> Entry:
+    return read_entry(memoryview(record)[EXPIRY.size :])
 
 
 def _records(transaction: lmdb.Transaction, prefix: bytes, start: bytes) -> Iterator[_Record]:

@@ -29,8 +29,7 @@ class Worker:
 
     def shared(self, name: str, namespace: str | None = None) -> SharedDict:
         """As `ctx.shared` is in `namespace`, by default the controller's own."""
-        found: SharedDict = self._facilities.dictionaries.in_pod(namespace or self._namespace, name)
-        return found
+        return self._facilities.dictionaries.in_pod(namespace or self._namespace, name)
 
     def cluster(self, name: str, namespace: str | None = None) -> ClusterDict:
         return ClusterDict(self._facilities.dictionaries, namespace or self._namespace, name)
