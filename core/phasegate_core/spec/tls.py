@@ -1,18 +1,12 @@
 """How clients connect to a host."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal
 
-from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
 from msgspec import Meta
 
 from phasegate_core.spec.fields import DataRef, HeaderValue, Name, SecretKeyRef, Secrets, Spec, doc
 
-_PEM = serialization.Encoding.PEM
-_CRL = re.compile(rb"-----BEGIN X509 CRL-----[^-]+-----END X509 CRL-----")
 _CIPHER = r"(?:[!+-]?[A-Za-z0-9][A-Za-z0-9_.+-]*|@STRENGTH)"
 
 Version = Literal["TLSv1.2", "TLSv1.3"]
@@ -28,9 +22,9 @@ VerifyDepth = Annotated[
 
 
 def authority_problems(ref: SecretKeyRef, secrets: Secrets) -> Iterator[tuple[str, str]]:
-    try:
-        x509.load_pem_x509_certificates(secrets[ref.id])
-    except ValueError:
+    from phasegate_core import x509
+
+    if not x509.certificates(secrets[ref.id]):
         yield "caSecretRef", f"{ref.id}: holds no readable PEM certificate"
 
 
@@ -44,16 +38,10 @@ class KeyPairRef(DataRef, frozen=True, kw_only=True):
 
     def chain_and_key(self, secrets: Secrets) -> tuple[bytes, bytes]:
         """As PEM, with the certificate that matches the key first."""
+        from phasegate_core import x509
+
         key = secrets[f"{self.name}/tls.key"]
-        try:
-            chain = x509.load_pem_x509_certificates(secrets[f"{self.name}/tls.crt"])
-            public_key = serialization.load_pem_private_key(key, None).public_key()
-            chain.sort(key=lambda each: each.public_key() != public_key)
-        except (ValueError, TypeError, UnsupportedAlgorithm):
-            raise ValueError("needs a PEM certificate and an unencrypted PEM key") from None
-        if chain[0].public_key() != public_key:
-            raise ValueError("has no certificate in tls.crt that matches the key in tls.key")
-        return b"".join(each.public_bytes(_PEM) for each in chain), key
+        return x509.chain_for(key, secrets[f"{self.name}/tls.crt"]), key
 
     def secret_problems(self, secrets: Secrets) -> Iterator[tuple[str, str]]:
         try:
@@ -88,17 +76,16 @@ class ClientCertificate(Spec, frozen=True, kw_only=True):
 
     def pem(self, secrets: Secrets) -> bytes:
         """The authorities, then their revocation lists."""
-        authorities = x509.load_pem_x509_certificates(secrets[self.ca_secret_ref.id])
-        blocks = [each.public_bytes(_PEM) for each in authorities]
-        blocks += (each.public_bytes(_PEM) for each in self._revocation_lists(secrets))
-        return b"".join(blocks)
+        from phasegate_core import x509
 
-    def _revocation_lists(self, secrets: Secrets) -> list[x509.CertificateRevocationList]:
-        text = secrets[self.crl_secret_ref.id] if self.crl_secret_ref else b""
-        try:
-            return [x509.load_pem_x509_crl(block) for block in _CRL.findall(text)]
-        except ValueError:
-            return []
+        return x509.certificates(secrets[self.ca_secret_ref.id]) + self._revocation_lists(secrets)
+
+    def _revocation_lists(self, secrets: Secrets) -> bytes:
+        from phasegate_core import x509
+
+        return x509.revocation_lists(
+            secrets[self.crl_secret_ref.id] if self.crl_secret_ref else b""
+        )
 
 
 class Tls(Spec, frozen=True, kw_only=True):

@@ -9,7 +9,6 @@ from phasegate_core.spec.access import CredentialSources
 from phasegate_core.spec.fields import Duration, Name, SecretKeyRef, Secrets, Spec, doc
 from phasegate_core.spec.tls import authority_problems
 from phasegate_core.spec.urls import Url, check_url
-from phasegate_core.token_keys import load_token_keys
 
 Algorithm = Literal[
     "RS256", "RS384", "RS512", "PS256", "PS384", "PS512",
@@ -60,6 +59,8 @@ class Issuer(Spec, frozen=True, kw_only=True):
         if self.ca_secret_ref:
             yield from authority_problems(self.ca_secret_ref, secrets)
         if self.secret_ref:
+            from phasegate_core.token_keys import load_token_keys  # cryptography loads slowly
+
             try:
                 load_token_keys(secrets[self.secret_ref.id], self.algorithms)
             except ValueError as error:
