@@ -10,7 +10,7 @@ from e2e.harness import manifests
 from e2e.harness.wire import PATIENCE, head
 from phasegate_operator.render import ObjectKey, Renderer, Settings
 from phasegate_proxy.destinations import Destinations
-from phasegate_proxy.outbound import PooledOutbound
+from phasegate_proxy.pooled_outbound import PooledOutbound
 
 SHOW_CLAIMS = {"headers": {"set": {"X-Claims": "{{ claims }}"}}}
 

@@ -7,7 +7,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from phasegate_proxy.destinations import Destinations
-from phasegate_proxy.outbound import NotCalled, Offline, OutboundError, PooledOutbound
+from phasegate_proxy.outbound import NotCalled, Offline, OutboundError
+from phasegate_proxy.pooled_outbound import PooledOutbound
 
 
 @pytest.fixture

@@ -4,23 +4,24 @@ All requests share one fetch, and fetches keep a distance, so tokens with made-u
 flood an issuer. While an issuer fails, its last keys stay in use and nobody waits for it.
 """
 
+from __future__ import annotations
+
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 from math import inf
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 from weakref import WeakSet
 
-from jwt import PyJWTError
-from jwt.algorithms import ECAlgorithm, OKPAlgorithm, RSAAlgorithm
 from msgspec import Struct, json
 
 from phasegate_core.spec.urls import check_url
-from phasegate_core.token_keys import TokenKey, public_token_key
 from phasegate_proxy.access.tls import trusting
 from phasegate_proxy.outbound import Outbound, OutboundError
+
+if TYPE_CHECKING:
+    from phasegate_core.token_keys import TokenKey
 
 logger = logging.getLogger(__name__)
 
@@ -30,13 +31,7 @@ GRACE = 60.0
 OUTAGE = 86400.0
 """For so long after they were fetched, keys outlive their issuer."""
 MIN_DISTANCE, MAX_DISTANCE = 1.0, 10.0
-MAX_KEYS = 256
 _KEPT_SETS = 1024
-_KEY_TYPES = {
-    "RSA": RSAAlgorithm.from_jwk,
-    "EC": ECAlgorithm.from_jwk,
-    "OKP": OKPAlgorithm.from_jwk,
-}
 _ACCEPT = [("Accept", "application/jwk-set+json, application/json")]
 
 
@@ -54,35 +49,8 @@ class _Discovery(Struct):
     jwks_uri: str
 
 
-class _Document(Struct):
-    keys: list[dict[str, Any]]
-
-
 class KeyUser(Protocol):
     def forget_tokens(self) -> None: ...
-
-
-def read_key_set(document: bytes) -> list[TokenKey]:
-    """The public signing keys. Others are passed over, as is a key whose secret is published."""
-    try:
-        entries = json.decode(document, type=_Document).keys
-    except ValueError as error:
-        raise ValueError(f"the answer is not a key set: {error}") from None
-    if len(entries) > MAX_KEYS:
-        raise ValueError(f"the set has more than {MAX_KEYS} keys")
-    keys = []
-    for entry in entries:
-        with suppress(PyJWTError, KeyError, ValueError, TypeError, AttributeError):
-            signs = entry.get("use", "sig") == "sig" and "verify" in entry.get(
-                "key_ops", ["verify"]
-            )
-            if signs and "d" not in entry:
-                key = public_token_key(_KEY_TYPES[entry["kty"]](entry))
-                algorithms = tuple(
-                    name for name in key.algorithms if entry.get("alg", name) == name
-                )
-                keys.append(TokenKey(key.material, algorithms, entry.get("kid")))
-    return keys
 
 
 class KeySet:
@@ -130,6 +98,8 @@ class KeySet:
         return self._fetch
 
     async def _refresh(self) -> None:
+        from phasegate_proxy.access.jwks import read_key_set  # only a `jwt` step needs PyJWT
+
         publisher = self._publisher
         try:
             document = await self._get(publisher.url or await self._discover())

@@ -18,7 +18,7 @@ from phasegate_proxy.destinations import Destinations
 from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.inspection.inspector import Inspector
 from phasegate_proxy.limiter import Limiter, LimiterSettings
-from phasegate_proxy.outbound import PooledOutbound
+from phasegate_proxy.pooled_outbound import PooledOutbound
 from phasegate_proxy.processes.control import (
     Channel,
     Configure,
