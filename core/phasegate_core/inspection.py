@@ -7,7 +7,8 @@ the question down the feed to its proxies, and a proxy to its workers.
 import hmac
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from http import HTTPStatus
 from typing import Annotated
 
 import msgspec
@@ -25,7 +26,8 @@ MAX_BYTES = 2**20
 PATIENCE = 4.0
 """How long a worker has to answer. Each party further out waits a second longer."""
 
-_STEPS_PER_E = 20
+_CLASSES_PER_E = 20
+"""Latency classes are logarithmic: this many span a factor of e, so each is 5% wide."""
 
 
 class Survey(Part, kw_only=True, tag=True):
@@ -93,12 +95,12 @@ class Load(Struct, rename="camel"):
         left = share * sum(self.latencies.values())
         for rank, count in sorted(self.latencies.items()):
             if (left := left - count) <= 0:
-                return math.exp((rank + 0.5) / _STEPS_PER_E) / 1e6
+                return math.exp((rank + 0.5) / _CLASSES_PER_E) / 1e6
         return None
 
 
 def latency_class(seconds: float) -> int:
-    return int(math.log(max(seconds * 1e6, 1)) * _STEPS_PER_E)
+    return int(math.log(max(seconds * 1e6, 1)) * _CLASSES_PER_E)
 
 
 class LimitedKey(Part, kw_only=True):
@@ -166,9 +168,26 @@ def duration(question: Question) -> float:
     return question.seconds if isinstance(question, Watch) else 0.0
 
 
-def is_authentic(headers: Mapping[str, str], token: bytes) -> bool:
+class RefusedError(Exception):
+    """Why an admin port will not answer a question."""
+
+    def __init__(self, status: HTTPStatus, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+async def read_question(
+    headers: Mapping[str, str], read_body: Callable[[], Awaitable[bytes]], token: bytes
+) -> Question:
+    """Raises `RefusedError`. The body is left unread unless the token is right."""
     sent = headers.get(TOKEN_HEADER, "").encode(errors="surrogateescape")
-    return bool(token) and hmac.compare_digest(sent, token)
+    if not (token and hmac.compare_digest(sent, token)):
+        raise RefusedError(HTTPStatus.UNAUTHORIZED, "the admin token is missing or wrong")
+    try:
+        question: Question = _decode_question(await read_body())
+    except msgspec.DecodeError as error:
+        raise RefusedError(HTTPStatus.BAD_REQUEST, str(error)) from None
+    return question
 
 
 def local_token_file(environment: Mapping[str, str], port: int | str) -> str:
@@ -176,4 +195,4 @@ def local_token_file(environment: Mapping[str, str], port: int | str) -> str:
     return f"{environment.get('XDG_STATE_HOME') or '~/.local/state'}/phasegate/admin-{port}"
 
 
-decode_question = msgspec.json.Decoder(Question).decode
+_decode_question = msgspec.json.Decoder(Question).decode

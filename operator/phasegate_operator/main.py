@@ -10,21 +10,19 @@ import socket
 from pathlib import Path
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from phasegate_core import feed as wire
 from phasegate_core.inspection import ADDRESS_ANNOTATION
 from phasegate_operator import admission, metrics
+from phasegate_operator.admin import admin_address, admin_routes
 from phasegate_operator.controller import Controller
 from phasegate_operator.credentials.renewal import Credentials
 from phasegate_operator.credentials.tls import ServerTls
 from phasegate_operator.feed.server import FeedServer
-from phasegate_operator.feed.switchboard import admin_address
 from phasegate_operator.kube.api import Api
 from phasegate_operator.kube.login import Login
 from phasegate_operator.lease import Lease
 from phasegate_operator.options import Address, Options, StartupError
-from phasegate_operator.problems import listed
 from phasegate_operator.watching.mirror import Mirror
 from phasegate_operator.watching.watches import start_watches
 
@@ -125,29 +123,7 @@ class _Operator:
         metrics.PUBLISHED.set_function(lambda: self._feed.version)
         metrics.ACKNOWLEDGED.set_function(lambda: self._feed.acknowledged)
         metrics.REFERENCES.set_function(lambda: len(self._mirror.references))
-
-        async def healthz(_: web.Request) -> web.Response:
-            return web.Response(text="ok\n")
-
-        async def readyz(_: web.Request) -> web.Response:
-            if self._controller.ready:
-                return web.Response(text="ok\n")
-            return web.Response(status=503, text="the cluster has not been read yet\n")
-
-        async def scrape(_: web.Request) -> web.Response:
-            body = generate_latest(metrics.REGISTRY)
-            return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-        routes = (
-            web.get("/healthz", healthz),
-            web.get("/readyz", readyz),
-            web.get("/metrics", scrape),
-            self._feed.switchboard.route(
-                lambda: credentials.admin_token,
-                lambda: self._feed.version,
-                lambda: listed(self._controller.problems),
-            ),
-        )
+        routes = admin_routes(self._controller, self._feed, credentials)
         await self._listen(self._admin_socket, None, *routes)
 
     async def _listen(

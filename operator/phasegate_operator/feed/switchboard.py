@@ -2,16 +2,15 @@
 
 import asyncio
 import itertools
-import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import msgspec
 from aiohttp import web
 
 from phasegate_core import inspection
-from phasegate_core.explanation import Explain, Problem
-from phasegate_core.inspection import Failure, Finding, Inquiry, Question, Report, Watch
+from phasegate_core.explanation import Explain
+from phasegate_core.inspection import Failure, Finding, Inquiry, Question
 
 MAX_ANSWER_BYTES = 8 * 2**20
 
@@ -78,36 +77,3 @@ class Switchboard:
         for number, (line, answer) in enumerate(zip(lines, answers, strict=True)):
             named[f"{line.name} ({number})" if line.name in named else line.name] = answer
         return dict(sorted(named.items()))
-
-    def route(
-        self,
-        token: Callable[[], bytes],
-        version: Callable[[], int],
-        problems: Callable[[], list[Problem]],
-    ) -> web.RouteDef:
-        async def inspect(request: web.Request) -> web.Response:
-            if not inspection.is_authentic(request.headers, token()):
-                raise web.HTTPUnauthorized(text="the admin token is missing or wrong\n")
-            try:
-                question = inspection.decode_question(await request.read())
-            except msgspec.DecodeError as error:
-                raise web.HTTPBadRequest(text=f"{error}\n") from None
-            if not (published := version()):
-                raise web.HTTPServiceUnavailable(text="it is starting, or no longer leads\n")
-            report = Report(
-                operator=socket.gethostname(),
-                version=published,
-                proxies=await self.ask(question),
-                problems=[] if isinstance(question, Watch) else problems(),
-            )
-            return web.Response(body=msgspec.json.encode(report), content_type="application/json")
-
-        return web.post(inspection.PATH, inspect)
-
-
-def admin_address(listener: socket.socket, in_pod: bool) -> str:
-    """For `inspection.ADDRESS_ANNOTATION`."""
-    host, port = listener.getsockname()[:2]
-    if in_pod:
-        return f"pod/{socket.gethostname()}:{port}"
-    return f"{'127.0.0.1' if host in ('0.0.0.0', '::') else host}:{port}"

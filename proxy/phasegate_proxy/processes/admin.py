@@ -43,12 +43,10 @@ async def serve_admin(
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
 
     async def inspect(request: web.Request) -> web.Response:
-        if not inspection.is_authentic(request.headers, token()):
-            raise web.HTTPUnauthorized(text="the admin token is missing or wrong\n")
         try:
-            question = inspection.decode_question(await request.read())
-        except msgspec.DecodeError as error:
-            raise web.HTTPBadRequest(text=f"{error}\n") from None
+            question = await inspection.read_question(request.headers, request.read, token())
+        except inspection.RefusedError as refusal:
+            return web.Response(status=refusal.status, text=f"{refusal}\n")
         report = await proxy.desk.report(question)
         return web.Response(body=msgspec.json.encode(report), content_type="application/json")
 
