@@ -163,6 +163,8 @@ class Script(Entry, frozen=True, kw_only=True):
     """Newest first. A worker runs the first that it can load."""
     sources: dict[str, str]
     """By digest."""
+    vital_hooks: tuple[str, ...] = ()
+    """Those that platform policies cannot do without. A revision that lacks one does not load."""
 
 
 class Switch(Entry, frozen=True, kw_only=True):

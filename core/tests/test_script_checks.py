@@ -209,3 +209,18 @@ def test_code_that_cannot_do_what_it_says_is_refused(body, message):
 )
 def test_an_await_may_come_later(body):
     assert not mistakes(f"{CHECKS}async def access(ctx):\n {body}", util=UTIL)
+
+
+@pytest.mark.parametrize(
+    ("source", "is_hook"),
+    [
+        ("access = None", False),
+        ("access = lambda ctx: None", True),
+        ("access = None\ndef access(ctx): pass", True),
+        ("access = None\ndef init(worker):\n global access\n access = print", True),
+    ],
+)
+def test_a_constant_is_no_hook(source, is_hook):
+    assert (
+        "access" in bundle(hook=f"{source}\ndef log(ctx): pass").scripts["hook"].hooks
+    ) == is_hook

@@ -172,7 +172,14 @@ def test_switches_are_typed_and_a_faulty_one_spoils_no_other():
 
 
 @pytest.mark.parametrize(
-    "edit", [{"hook": "def log(ctx): pass"}, {"hook": "def judge(ctx): pass"}, {"hoko": GOOD}]
+    "edit",
+    [
+        {"hook": "def log(ctx): pass"},
+        {"hook": "def judge(ctx): pass"},
+        {"hoko": GOOD},
+        {"hook": "access = None"},
+        {"hook": "access: object = 'off'\ndef log(ctx): pass"},
+    ],
 )
 def test_an_edit_that_drops_the_platforms_hook_closes_nothing(edit):
     world = World(scripts(hook=GOOD), platform_policy(access=[STEP]))

@@ -55,7 +55,7 @@ class Module:
         self._read_imports(siblings)
         self.bound = {*filter(None, map(_bound_by, self.nodes)), *self.aliases}
         self._top_level = list(_top_level(self.tree))
-        defined = {_bound_by(node) for node in self._top_level}
+        defined = {_bound_by(node) for node in self._top_level if not self._gets_a_constant(node)}
         defined |= {n for n, full in self.aliases.items() if full.partition(".")[0] in self.imports}
         self.hooks = [hook for hook in HOOKS if hook in defined]
         self.definitions: dict[str, list[ast.AST]] = {}
@@ -87,6 +87,15 @@ class Module:
                 missing = [hook for hook in HOOKS if hook not in self.hooks]
                 for meant in get_close_matches(node.name.lower(), missing, n=1, cutoff=0.75):
                     self.refuse(node, f"nothing calls {node.name}; did you mean the hook {meant}?")
+
+    def _gets_a_constant(self, node: ast.AST) -> bool:
+        """`access = None` defines no hook, unless a function goes on to assign that global."""
+        match node, self.parents[node]:
+            case ast.Name(id=name), (
+                ast.Assign(value=ast.Constant()) | ast.AnnAssign(value=ast.Constant() | None)
+            ) if name in HOOKS:
+                return not any(isinstance(n, ast.Global) and name in n.names for n in self.nodes)
+        return False
 
     def _parse(self, content: bytes) -> None:
         if len(content) > MAX_BYTES:

@@ -237,7 +237,8 @@ class Shelf:
             name: snapshot.Script(
                 namespace=self._namespace,
                 revisions=history,
-                sources=_sources_of(list(history), sources),
+                sources=_sources_of(history, sources),
+                vital_hooks=tuple(h for h in history[0].hooks if (name, h) in self._relied_on),
             )
             for name, history in histories.items()
         }
@@ -251,11 +252,9 @@ class Shelf:
                 offer = home.scripts.get(name)
                 lacks_it = isinstance(offer, ScriptRevision) and phase not in offer.hooks
                 if lacks_it or name not in offers:
-                    yield (
-                        name,
-                        Mistake(name, 0, f"has no {phase} hook, which a platform policy runs"),
-                    )
+                    message = f"has no {phase} hook, which a platform policy runs"
+                    yield name, Mistake(name, 0, message)
 
 
-def _sources_of(revisions: list[ScriptRevision], sources: Mapping[str, str]) -> dict[str, str]:
+def _sources_of(revisions: Iterable[ScriptRevision], sources: Mapping[str, str]) -> dict[str, str]:
     return {digest: sources[digest] for each in revisions for digest in each.modules.values()}

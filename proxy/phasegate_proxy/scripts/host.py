@@ -173,7 +173,9 @@ class Scripts:
                 continue
             worker = Worker(name, script.namespace, self._facilities)
             try:
-                program = await Program.start(name, revision, script.sources, self._loader, worker)
+                program = await Program.start(
+                    name, revision, script.sources, self._loader, worker, script.vital_hooks
+                )
             except BaseException as error:
                 self._facilities.report(name, "init", error)
                 self._causes.setdefault(revision.modules[name], describe(error)[:_LONGEST_CAUSE])

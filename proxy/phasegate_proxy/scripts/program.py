@@ -1,7 +1,7 @@
 """One revision of a script, loaded and initialised in this worker."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from inspect import isawaitable
 from types import ModuleType
 from typing import Self
@@ -33,6 +33,7 @@ class Program(Struct, frozen=True):
         sources: Mapping[str, str],
         loader: Loader,
         worker: Worker,
+        vital_hooks: Iterable[str] = (),
     ) -> Self:
         """Raises whatever the script does."""
         try:
@@ -40,11 +41,15 @@ class Program(Struct, frozen=True):
             if "init" in revision.hooks and isawaitable(result := module.init(worker)):
                 async with asyncio.timeout(INIT_TIMEOUT):
                     await result
+            program = cls(revision, module, worker)
+            for phase in vital_hooks:
+                if not program.has_hook(phase):
+                    raise TypeError(f"{phase} is not a function, and a platform policy runs it")
         except BaseException:
             worker._cancel()
             loader.forget(revision.modules[name])
             raise
-        return cls(revision, module, worker)
+        return program
 
     def has_hook(self, phase: str) -> bool:
         return phase in self.revision.hooks and callable(getattr(self.module, phase, None))
