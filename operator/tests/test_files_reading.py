@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from phasegate_operator.files import ManifestError, parse_backends
+from phasegate_operator.files import ManifestError
 from phasegate_operator.files.manifests import read_manifests
 from phasegate_operator.files.syntax import parse
 from phasegate_operator.render import ObjectKey, Renderer, Settings
@@ -130,12 +130,3 @@ def test_what_cannot_be_read_says_why(text, message):
     with pytest.raises(ManifestError) as caught:
         read_manifests(text.encode())
     assert message in str(caught.value)
-
-
-def test_backend_options():
-    options = ["web=127.0.0.1:1", "web=localhost:2", "shop/api=[::1]:3"]
-    expected = {"web": (("127.0.0.1", 1), ("localhost", 2)), "shop/api": (("::1", 3),)}
-    assert parse_backends(options) == expected
-    for bad in ("web", "web=host", "web=http://host:1", "web=host:65536", "a/b/c=host:1"):
-        with pytest.raises(ValueError, match="SERVICE=HOST:PORT"):
-            parse_backends([bad])

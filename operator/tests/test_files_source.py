@@ -6,7 +6,8 @@ import pytest
 
 from e2e.harness import manifests as m
 from phasegate_core.snapshot import Snapshot
-from phasegate_operator.files import FileSource, ManifestError
+from phasegate_operator.files import ManifestError
+from phasegate_operator.files.source import FileSource
 from phasegate_operator.render import Settings
 
 SETTINGS = Settings(ingress_class=None, backends={"web": (("127.0.0.1", 1),)})

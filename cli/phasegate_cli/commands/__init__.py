@@ -1,1 +1,5 @@
-"""The subcommands. Each imports what is slow only when it runs, so that `--help` is quick."""
+"""The commands' options and help.
+
+Every run loads all of these, so they import only Typer and `options/`. A command imports its
+module of `actions/` when it is called.
+"""

@@ -1,8 +1,5 @@
-"""`phasegate render`: show the pipelines that manifests make."""
+"""`phasegate render`."""
 
-import typer
-
-from phasegate_cli.manifests import load, show
 from phasegate_cli.options.common import Format, IngressClass, Namespace, Output, Paths
 from phasegate_cli.options.nginx import NginxOptions, with_nginx_options
 
@@ -17,10 +14,6 @@ def render(
     nginx: NginxOptions,
 ) -> None:
     """Print each location's pipeline. Secrets are redacted, and problems go to standard error."""
-    from phasegate_operator.render.display import as_json, as_text
+    from phasegate_cli.actions.render import render
 
-    _, loaded = load(paths, ingress_class, namespace, nginx=nginx.settings())
-    show(loaded.unreadable + loaded.findings, to_stderr=True)
-    if loaded.unreadable:
-        raise typer.Exit(1)
-    typer.echo(as_json(loaded.update) if output is Format.JSON else as_text(loaded.update))
+    render(paths, output, ingress_class, namespace, nginx)

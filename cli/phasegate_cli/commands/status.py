@@ -1,7 +1,5 @@
 """`phasegate status` and `phasegate top`."""
 
-import sys
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -17,19 +15,9 @@ def status(
     target: Target,
 ) -> None:
     """Show the proxies, Redis shards, objects with problems and certificates near their end."""
-    from msgspec import json
+    from phasegate_cli.actions.status import status
 
-    from phasegate_cli.live.link import find_gateway, reporting_errors
-    from phasegate_cli.views import status_text, terminal
-    from phasegate_core.inspection import Survey
-
-    with reporting_errors():
-        link = find_gateway(target)
-        report = link.ask(Survey())
-    if output is Format.JSON:
-        terminal.print_json(json.encode(report))
-    else:
-        terminal.print_lines(status_text.lines(link.name, report))
+    status(output, target)
 
 
 @with_target_options
@@ -41,20 +29,6 @@ def top(
     target: Target,
 ) -> None:
     """Watch the busiest locations, their latency and errors, and the most limited keys."""
-    from msgspec import json
+    from phasegate_cli.actions.top import top
 
-    from phasegate_cli.live.link import find_gateway, reporting_errors
-    from phasegate_cli.views import terminal, top_view
-    from phasegate_core.inspection import Watch
-
-    with reporting_errors():
-        link = find_gateway(target)
-        if output is Format.TEXT and not once and sys.stdout.isatty():
-            with suppress(KeyboardInterrupt):
-                top_view.follow(target, link, interval)
-            return
-        frame = top_view.frame(link.ask(Watch(seconds=interval)), interval)
-    if output is Format.JSON:
-        terminal.print_json(json.encode(frame))
-    else:
-        terminal.print_lines(top_view.lines(link.name, frame))
+    top(interval, once, output, target)

@@ -1,1 +1,1 @@
-"""The options that several commands share."""
+"""The options that several commands share. Like `commands/`, they load none of the product."""

@@ -8,22 +8,17 @@ Command = Callable[..., None]
 
 
 def with_options(
-    name: str,
-    group: Callable[..., object],
-    adjust: Callable[[dict[str, Any]], None] | None = None,
-    **defaults: object,
+    name: str, group: Callable[..., object], **defaults: object
 ) -> Callable[[Command], Command]:
     """Offer `group`'s parameters in place of the command's `name`, which gets what `group` makes.
 
-    `adjust` may first change the values of any of the command's options.
+    `defaults` replace those of the group, for this command.
     """
     members = inspect.signature(group).parameters
     offered = [p.replace(default=defaults.get(p.name, p.default)) for p in members.values()]
 
     def decorate(command: Command) -> Command:
         def run(**values: Any) -> None:
-            if adjust:
-                adjust(values)
             made = group(**{member: values.pop(member) for member in members})
             command(**values, **{name: made})
 

@@ -1,16 +1,10 @@
 """The options of every command that reads ingress-nginx's annotations."""
 
-import re
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, NamedTuple
-
-import typer
+from typing import Annotated, NamedTuple
 
 from phasegate_cli.options.groups import with_options
 from phasegate_cli.options.values import option
-
-if TYPE_CHECKING:
-    from phasegate_operator.render import NginxSettings
 
 
 class Scope(StrEnum):
@@ -38,20 +32,6 @@ class NginxOptions(NamedTuple):
     nginx_compat: NginxCompat = False
     nginx_configmap: NginxConfigMap = None
     nginx_limit_scope: NginxLimitScope = Scope.POD
-
-    def settings(self) -> "NginxSettings":
-        from msgspec.structs import replace
-
-        from phasegate_operator.render import NginxSettings, ObjectKey
-
-        compat, config_map, scope = self
-        settings = NginxSettings(compat=compat, limit_scope=scope.value)
-        if not config_map:
-            return settings
-        if not (compat and re.fullmatch(r"[a-z0-9-]+/[a-z0-9.-]+", config_map)):
-            cause = f"{config_map!r} is not NAMESPACE/NAME" if compat else "needs --nginx-compat"
-            raise typer.BadParameter(cause, param_hint="--nginx-configmap")
-        return replace(settings, config_map=ObjectKey("ConfigMap", *config_map.split("/")))
 
 
 with_nginx_options = with_options("nginx", NginxOptions)

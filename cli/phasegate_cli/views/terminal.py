@@ -1,9 +1,12 @@
 """Printing for people. Colour needs a terminal and no NO_COLOR, and users' text stays text."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import typer
+from msgspec import json
+
+from phasegate_core.text import printable
 
 
 class Styled(NamedTuple):
@@ -58,14 +61,17 @@ def print_lines(lines: Iterable[Line]) -> None:
     typer.echo("\n".join(map(as_text, lines)))
 
 
-def print_json(encoded: bytes) -> None:
-    from msgspec import json
+def print_json(value: object) -> None:
+    typer.echo(json.format(json.encode(value), indent=2))
 
-    typer.echo(json.format(encoded, indent=2))
+
+def fail(cause: object) -> NoReturn:
+    lines = map(printable, str(cause).split("\n"))
+    typer.echo("error: " + "\n".join(lines), err=True)
+    raise typer.Exit(1)
 
 
 def _styled(cell: Cell) -> Styled:
-    styled = Styled(cell) if isinstance(cell, str) else cell
-    if styled.text.isprintable():
-        return styled
-    return styled._replace(text=repr(styled.text)[1:-1])
+    if isinstance(cell, str):
+        return Styled(printable(cell))
+    return cell._replace(text=printable(cell.text))

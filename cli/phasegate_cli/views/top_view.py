@@ -1,15 +1,10 @@
 """What `top` shows."""
 
-import shutil
-import time
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterator
 
-from phasegate_cli.live.link import Link, LiveError, find_gateway
-from phasegate_cli.options.target import Target
-from phasegate_cli.views.terminal import Cell, Line, Styled, as_text, heading, table, titles
+from phasegate_cli.views.terminal import Cell, Line, Styled, heading, table, titles
 from phasegate_core.explanation import Part
-from phasegate_core.inspection import Activity, Failure, LimitedKey, Load, Report, Watch
+from phasegate_core.inspection import Activity, Failure, LimitedKey, Load, Report
 
 _MOST_LOCATIONS = 50
 _MOST_KEYS = 8
@@ -82,31 +77,6 @@ def lines(source: str, frame: Frame, height: int | None = None) -> Iterator[Line
         *([*_figures(row, frame.seconds), *_names(row)] for row in frame.locations[:room]),
     ]
     yield from (*opening, [], *table(rows, right=range(6)), *closing)
-
-
-def follow(target: Target, first: Link, seconds: float) -> None:
-    """Until interrupted. It finds the gateway again after an error, as when the leader changes."""
-    from rich.live import Live
-    from rich.text import Text
-
-    def show(view: Iterable[Line]) -> None:
-        width, height = shutil.get_terminal_size()
-        text = "\n".join(as_text(line, width) for line in islice(view, height))
-        screen.update(Text.from_ansi(text, no_wrap=True), refresh=True)
-
-    link: Link | None = first
-    with Live(screen=True, auto_refresh=False) as screen:
-        show([[f"Asking {first.name}. Ctrl-C ends."]])
-        while True:
-            due = time.monotonic() + seconds
-            try:
-                link = link or find_gateway(target)
-                latest = frame(link.ask(Watch(seconds=seconds)), seconds)
-                show(lines(link.name, latest, shutil.get_terminal_size().lines))
-            except LiveError as error:
-                link = None
-                show([[Styled(str(error), "red")], ["Trying again. Ctrl-C ends."]])
-            time.sleep(max(due - time.monotonic(), 0))
 
 
 def _figures(row: Row, seconds: float) -> list[Cell]:

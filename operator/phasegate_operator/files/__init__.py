@@ -1,8 +1,9 @@
-"""Manifests in files: reading them as kubectl does, and serving them as they change."""
+"""Manifests in files, read as kubectl reads them. `source` serves them as they change."""
 
-from phasegate_operator.files.library import Finding, Library, Loaded
+from phasegate_operator.files.contents import Contents
+from phasegate_operator.files.finding import Finding
+from phasegate_operator.files.library import Library, Loaded
 from phasegate_operator.files.scanning import scan
-from phasegate_operator.files.source import FileSource, parse_backends
 from phasegate_operator.files.syntax import ManifestError
 
-__all__ = ["FileSource", "Finding", "Library", "Loaded", "ManifestError", "parse_backends", "scan"]
+__all__ = ["Contents", "Finding", "Library", "Loaded", "ManifestError", "scan"]

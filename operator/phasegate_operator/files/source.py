@@ -1,14 +1,15 @@
 """The configuration source of `phasegate run`: files, read again whenever they change."""
 
 import asyncio
-import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
+from watchfiles import awatch
 
 from phasegate_core.snapshot import Update
-from phasegate_operator.files.library import Finding, Library, Loaded
+from phasegate_operator.files.finding import Finding
+from phasegate_operator.files.library import Library, Loaded
 from phasegate_operator.files.scanning import Stamp, scan
 from phasegate_operator.files.syntax import ManifestError
 from phasegate_operator.render import Settings
@@ -21,22 +22,6 @@ _PATIENCE = 20
 """How many such waits one restless file may cost the others."""
 _RESCAN_MS = 1000
 """Events miss a link's distant target, a replaced folder and some mounts. A rescan does not."""
-
-_BACKEND = re.compile(r"((?:[^/=\s]+/)?[^/=:\s]+)=(?:\[([^]\s]+)\]|([^:/\s]+)):([0-9]{1,5})")
-
-
-def parse_backends(options: Iterable[str]) -> dict[str, tuple[tuple[str, int], ...]]:
-    """`Settings.backends` from options of the form `[NAMESPACE/]SERVICE=HOST:PORT`."""
-    backends: dict[str, tuple[tuple[str, int], ...]] = {}
-    for option in options:
-        found = _BACKEND.fullmatch(option)
-        if not found or not 0 < int(found[4]) < 65536:
-            raise ValueError(
-                f"{option!r} is not [NAMESPACE/]SERVICE=HOST:PORT, as in shop=127.0.0.1:3000"
-            )
-        endpoint = found[2] or found[3], int(found[4])
-        backends[found[1]] = tuple(dict.fromkeys((*backends.get(found[1], ()), endpoint)))
-    return backends
 
 
 class FileSource:
@@ -51,15 +36,13 @@ class FileSource:
 
     async def __call__(self, apply: Callable[[Update], Awaitable[None]]) -> None:
         """Run until cancelled. Raises `ManifestError` if a file cannot be read at the start."""
-        from watchfiles import awatch  # slow to import, and `check` has no use for it
-
         found = await asyncio.to_thread(scan, self._paths)
         loaded = await asyncio.to_thread(self._library.load, found.files)
         if loaded.unreadable:  # serving the rest without its guards would be unsafe
             raise ManifestError("\n".join(map(str, loaded.unreadable)))
         await self._publish(loaded, apply)
         folders = [folder for folder in found.folders if folder.is_dir()]
-        if not folders:
+        if not folders:  # only pipes, which cannot change
             await asyncio.Future()
         async for _ in awatch(
             *folders,
@@ -71,12 +54,12 @@ class FileSource:
             ignore_permission_denied=True,
         ):
             stamps = await self._settled()
-            if stamps != self._library.stamps:
+            if stamps != self._library.contents.stamps:
                 await self._publish(await asyncio.to_thread(self._library.load, stamps), apply)
 
     async def _settled(self) -> Mapping[Path, Stamp]:
         """The files' stamps, once none is changing. One that never rests is left as it was."""
-        loaded = stamps = self._library.stamps
+        loaded = stamps = self._library.contents.stamps
         for _ in range(_PATIENCE):
             before, stamps = stamps, (await asyncio.to_thread(scan, self._paths)).files
             if stamps == before:

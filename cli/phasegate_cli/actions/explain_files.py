@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Mapping
 from pathlib import Path
 
-from phasegate_cli.manifests import exit_if_unreadable, load
-from phasegate_cli.options.values import parsed
+from phasegate_cli.actions.manifests import exit_if_unreadable, load
+from phasegate_cli.actions.nginx_settings import nginx_settings
+from phasegate_cli.options.nginx import NginxOptions
+from phasegate_cli.options.values import parsed, service_addresses
 from phasegate_core import snapshot
 from phasegate_core.explanation import Explain, Explanation
-from phasegate_operator.files import parse_backends
-from phasegate_operator.render import Manifest, NginxSettings, ObjectKey
+from phasegate_operator.render import Manifest, ObjectKey, Settings
 from phasegate_proxy.explain import explain
 
 _SOME_POD = ("pod", 0)
@@ -21,14 +22,19 @@ def explain_files(
     backends: list[str],
     ingress_class: str | None,
     namespace: str,
-    nginx: NginxSettings,
+    nginx: NginxOptions,
 ) -> Explanation:
-    addresses = parsed("backend", parse_backends, backends)
-    library, loaded = load(paths, ingress_class, namespace, backends=addresses, nginx=nginx)
-    exit_if_unreadable(loaded)
+    settings = Settings(
+        namespace=namespace,
+        ingress_class=ingress_class,
+        backends=parsed("backend", service_addresses, backends),
+        nginx=nginx_settings(nginx),
+    )
+    library, loaded = load(paths, settings)
+    exit_if_unreadable(loaded.unreadable)
     configuration = snapshot.Snapshot()
     configuration.apply(loaded.update)
-    awaited = _services_awaiting_pods(library.objects)
+    awaited = _services_awaiting_pods(library.contents.objects)
     assumed = {
         key
         for key, backend in configuration.backends.items()
