@@ -23,6 +23,10 @@ apiVersion: serving.knative.dev/v1
 kind: Service
 metadata: {name: shop, namespace: shop}
 ---
+{apiVersion: networking.internal.knative.dev/v1alpha1, kind: Ingress, metadata: {name: shop}}
+---
+{apiVersion: networking.gke.io/v1, kind: MultiClusterIngress, metadata: {name: shop}}
+---
 """
 
 
@@ -102,6 +106,9 @@ TOWER = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range
         (EXAMPLE.replace("GatewayPolicy", "Policy"), "`kind: GatewayPolicy`"),
         (EXAMPLE.replace("networking.k8s.io/v1", "extensions/v1beta1"), "networking.k8s.io/v1"),
         (EXAMPLE.replace("kind: Ingress\n", "kind: Ingres\n"), "`kind: Ingress`"),
+        (EXAMPLE.replace("networking.k8s.io", "networking.k8.io"), "networking.k8s.io/v1`"),
+        (EXAMPLE.replace("kind: Ingress\n", "kind: \uff29\uff4e\uff47ress\n"), "plain ASCII"),
+        (EXAMPLE.replace("phasegate.dev/", "\uff50\uff48\uff41segate\u3002dev/"), "plain ASCII"),
         (EXAMPLE.replace("kind: GatewayPolicy\n", ""), "line 16: this document has no `kind`"),
         (EXAMPLE.replace("{name: api,", "{"), "GatewayPolicy: metadata.name: is required"),
         (EXAMPLE.replace("\"claims.role == 'admin'\"", "!claims.banned"), "put it in quotes"),
@@ -117,6 +124,7 @@ TOWER = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range
         ("hello", "not a Kubernetes object"),
         ("a: \0", "line 1: control characters"),
         (BOMB, "aliases expand"),
+        (f"a: &a {{? {'k' * 64_000} : 1}}\nb: [{'*a, ' * 2000}]", "aliases expand"),
         (TOWER, "nested more than"),
         ("&a [*a]", "names no anchor"),
         ("[" * 100_000, "nested more than"),

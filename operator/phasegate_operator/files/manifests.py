@@ -12,6 +12,7 @@ _FORMS = {
     "name": (re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}"), "letters, digits, - and ."),
     "namespace": (re.compile(r"[a-z0-9][a-z0-9-]{0,62}"), "lower-case letters, digits and -"),
 }
+_TYPE_NAME = re.compile(r"[!-~]+")
 _KINDS = {kind.lower(): kind for kind in API_VERSIONS}
 _OWN_GROUP = API_VERSIONS["GatewayPolicy"].partition("/")[0]
 _BUILT_IN_GROUPS = ("", "core", "extensions", "networking.k8s.io", "discovery.k8s.io")
@@ -30,7 +31,7 @@ def read_manifests(content: bytes) -> list[tuple[ObjectKey, Manifest]]:
                 place = f"{key}: " if len(objects) == 1 else ""
                 advice = "merge the two, or put --- between two objects"
                 raise ManifestError(f"{place}{document.duplicates[0]}; {advice}")
-        if any("'kind' is" in each or "'metadata' is" in each for each in document.duplicates):
+        if any(each.key in ("kind", "metadata") for each in document.duplicates):
             raise ManifestError(f"{document.duplicates[0]}; put --- between two objects")
         found += objects
     return found
@@ -62,10 +63,16 @@ def _is_read(kind: str, api_version: object) -> bool:
     if kind in API_VERSIONS and api_version == API_VERSIONS[kind]:
         return True
     written = api_version if isinstance(api_version, str) else ""
+    if not (_TYPE_NAME.fullmatch(kind) and _TYPE_NAME.fullmatch(written or "v1")):
+        raise ManifestError(
+            f"no Kubernetes object has kind {kind[:100]!r} and apiVersion {written[:100]!r}; "
+            "write them in plain ASCII, with no blank"
+        )
     group, meant = written.rpartition("/")[0], _KINDS.get(kind.lower())
+    usual_group = API_VERSIONS.get(meant or "", "").rpartition("/")[0]
     if group == _OWN_GROUP:
         meant = "GatewayPolicy"
-    elif group not in _BUILT_IN_GROUPS and not closest(group, [_OWN_GROUP]):
+    elif group not in _BUILT_IN_GROUPS and not closest(group, (_OWN_GROUP, usual_group)):
         return False  # such as Knative's Service
     elif group == "networking.k8s.io":
         meant = meant or closest(kind, ("Ingress", "IngressClass"))

@@ -9,6 +9,7 @@ import base64
 import json
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -37,11 +38,20 @@ class ManifestError(Exception):
     """A file cannot be read as manifests. The message says where and why."""
 
 
+class Duplicate(Struct, frozen=True):
+    """A key that was given twice, with different values. The last is kept."""
+
+    place: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.key!r} is given twice"
+
+
 class Document(Struct, frozen=True):
     line: int
     value: Any
-    duplicates: list[str]
-    """Where a key was given twice with different values. The last is kept."""
+    duplicates: list[Duplicate]
 
 
 def parse(content: bytes) -> list[Document]:
@@ -89,7 +99,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
 def _json_documents(text: str) -> Iterator[Document]:
     def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping = dict(pairs)
-        duplicates.extend(f"{key!r} is given twice" for key, v in pairs if mapping[key] != v)
+        if len(mapping) < len(pairs):
+            repeated.extend(key for key, value in pairs if mapping[key] != value)
         return mapping
 
     decoder = json.JSONDecoder(
@@ -99,16 +110,16 @@ def _json_documents(text: str) -> Iterator[Document]:
     while found := _NOT_BLANK.search(text, end):
         start = found.start()
         line, counted = line + text.count("\n", counted, start), start
-        duplicates: list[str] = []
+        repeated: list[str] = []
         try:
             value, end = decoder.raw_decode(text, start)
             _check_depth(value, MAX_DEPTH)
-            msgspec.json.encode(value)
+            msgspec.json.encode(value)  # fails on a lone surrogate, as the snapshot would
         except RecursionError:
             raise ManifestError(f"line {line}: {_TOO_DEEP}") from None
         except UnicodeEncodeError:
             raise ManifestError(f"line {line}: a \\u escape is half a character") from None
-        yield Document(line, value, [f"line {line} onwards: {each}" for each in duplicates])
+        yield Document(line, value, [Duplicate(f"line {line} onwards", key) for key in repeated])
 
 
 def _check_depth(value: Any, room: int) -> None:
@@ -137,12 +148,10 @@ def _plain(text: str) -> Any:
 class _YamlReader:
     def __init__(self, text: str) -> None:
         self._next: Any = yaml.CSafeLoader(text).get_event
-        self._anchors: dict[str, tuple[Any, int, int]] = {}
-        """Each anchor's value, how many values that holds, and how deep they go."""
-        self._duplicates: list[str] = []
-        self._count = 0
-        self._deepest = 0
-        self._most = len(text) + MAX_ALIASED
+        self._plain = cache(_plain)  # manifests repeat their words
+        self._anchors: dict[str, Any] = {}
+        self._duplicates: list[Duplicate] = []
+        self._aliased_left = len(text) + MAX_ALIASED
 
     def documents(self) -> Iterator[Document]:
         while not isinstance(event := self._next(), yaml.StreamEndEvent):
@@ -152,39 +161,44 @@ class _YamlReader:
                 yield Document(first.start_mark.line + 1, self._value(first, 0), self._duplicates)
 
     def _value(self, event: Any, depth: int) -> Any:
-        if type(event) is yaml.AliasEvent:
-            return self._alias(event, depth)
         if depth > MAX_DEPTH:
             raise _refusal(event, _TOO_DEEP)
-        count, deepest = self._count, self._deepest
-        self._count, self._deepest = count + 1, depth
+        kind = type(event)
         value: Any
-        if type(event) is yaml.ScalarEvent:
-            value = _scalar(event)
-        elif type(event) is yaml.MappingStartEvent:
+        if kind is yaml.ScalarEvent:
+            if event.tag is not None:
+                value = _tagged(event)
+            else:
+                value = event.value if event.style else self._plain(event.value)
+        elif kind is yaml.MappingStartEvent:
             value = self._mapping(depth + 1)
+        elif kind is yaml.AliasEvent:
+            return self._alias(event, depth)
         else:
             value = []
             while type(item := self._next()) is not yaml.SequenceEndEvent:
                 value.append(self._value(item, depth + 1))
         if event.anchor:
-            self._anchors[event.anchor] = value, self._count - count, self._deepest - depth
-        if deepest > self._deepest:
-            self._deepest = deepest
+            self._anchors[event.anchor] = value
         return value
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             message = f"*{event.anchor} names no anchor above it; if it is text, put it in quotes"
             raise _refusal(event, message)
-        value, count, height = self._anchors[event.anchor]
-        self._count += count + (len(value) // 64 if isinstance(value, str) else 0)
-        self._deepest = max(self._deepest, depth + height)
-        if self._count > self._most:
-            raise _refusal(event, f"aliases expand to more than {MAX_ALIASED:,} values")
-        if self._deepest > MAX_DEPTH:
-            raise _refusal(event, _TOO_DEEP)
-        return value
+        self._charge(event, self._anchors[event.anchor], depth)
+        return self._anchors[event.anchor]
+
+    def _charge(self, alias: Any, value: Any, depth: int) -> None:
+        """Hold what an alias stands for to the limits, as if it were written out."""
+        self._aliased_left -= 1 + (len(value) // 64 if isinstance(value, str) else 0)
+        if self._aliased_left < 0:
+            raise _refusal(alias, f"aliases expand to more than {MAX_ALIASED:,} values")
+        if depth > MAX_DEPTH:
+            raise _refusal(alias, _TOO_DEEP)
+        if isinstance(value, dict | list):
+            for item in (*value, *value.values()) if isinstance(value, dict) else value:
+                self._charge(alias, item, depth + 1)
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
@@ -202,15 +216,12 @@ class _YamlReader:
                     merged |= source
                 continue
             if key in own and own[key] != value:
-                line = event.start_mark.line + 1
-                self._duplicates.append(f"line {line}: {key!r} is given twice")
+                self._duplicates.append(Duplicate(f"line {event.start_mark.line + 1}", key))
             own[key] = value
         return merged | own if merged else own
 
 
-def _scalar(event: Any) -> Any:
-    if event.tag is None:
-        return event.value if event.style else _plain(event.value)
+def _tagged(event: Any) -> Any:
     if not event.tag.startswith(_TAG):
         # kubectl would drop the tag, and `!claims.banned` would lose its meaning in silence.
         raise _refusal(event, "text that starts with ! is a YAML tag; put it in quotes")
