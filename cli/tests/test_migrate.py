@@ -119,3 +119,11 @@ def test_input_that_cannot_be_read_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     result = phasegate("migrate")
     assert result.exit_code == 1 and "give -f PATH" in result.stderr
+
+
+@pytest.mark.parametrize("spec", [None, {"sharedHosts": None}, {"sharedHosts": ["example.com"]}])
+def test_a_broken_grant_is_replaced(spec):
+    metadata = {"name": "nginx-shared-hosts", "namespace": "phasegate"}
+    broken = manifests.policy() | {"metadata": metadata, "spec": spec}
+    policies, _ = emitted(ESTATE.read_text(), broken)
+    assert policies["nginx-shared-hosts"] == emitted(ESTATE.read_text())[0]["nginx-shared-hosts"]

@@ -276,3 +276,22 @@ def test_an_http_snippet_closes_only_if_every_server_would_inherit_a_guard(snipp
     cluster = Cluster(m.ingress(), keys, nginx=COMPAT)
     assert bool(cluster.location.closed) == closes
     assert "Unsupported" in cluster.reasons(keys)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "beside"),
+    [
+        ("proxy-body-size", "999999999999g", {}),
+        ("upstream-hash-by", "$http_x" * 140, {}),
+        ("auth-cache-key", "$http_x" * 140, {"auth-url": "http://auth.example/"}),
+        ("auth-cache-duration", "200 1234567890", {"auth-url": "http://a/", "auth-cache-key": "k"}),
+        ("canary-by-header-pattern", "(", {"canary": "true", "canary-by-header": "X-Try"}),
+    ],
+    ids=lambda each: each[:24] if isinstance(each, str) else "",
+)
+def test_a_value_that_guards_nothing_is_left_out_if_a_policy_could_not_hold_it(name, value, beside):
+    manifest = ingress(beside | {name: value})
+    rendered = Renderer(Settings()).render({key_of(manifest): manifest}, 0)
+    problems = rendered.statuses[key_of(manifest)].problems
+    assert [each.severity for each in problems if each.field == field_of(name)] == ["warning"]
+    assert "error" not in {each.severity for each in problems}

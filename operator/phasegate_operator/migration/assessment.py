@@ -10,12 +10,12 @@ from phasegate_operator.migration.shares import needed_shares, share_policy
 from phasegate_operator.render import ObjectKey, Problem, Settings
 from phasegate_operator.render.interface import DEFAULT_CLASS
 from phasegate_operator.render.nginx.row import Verdict, field_of
-from phasegate_operator.render.objects import read_data
+from phasegate_operator.render.objects import texts
 from phasegate_operator.render.routes import RouteSet
 
 VERDICTS: tuple[Verdict, ...] = ("works", "differs", "attention")
 
-_STREAM_TARGET = re.compile(rb"[\w.-]+/[\w.-]+:[\w-]+(:\w*){0,2}\s*")
+_STREAM_TARGET = re.compile(r"[\w.-]+/[\w.-]+:[\w-]+(:\w*){0,2}", re.ASCII)
 _NEEDS_GRANT = (
     "another namespace holds this host, so this is not served until the `sharedHosts` grant "
     "that --emit prints is applied"
@@ -126,17 +126,18 @@ def _controller(estate: Estate, is_complete: bool) -> Iterator[Judged]:
         notes.append(Note("differs", "", f"is read only with --nginx-configmap {key.id}"))
     yield _judge(key, notes, problems, is_complete)
     for key in sorted(key for key in estate.objects if key.kind == "ConfigMap"):
-        if found := re.search("tcp|udp", key.name):
-            advice = "give it a Service of type LoadBalancer"
-            notes = [
-                Note(
-                    "attention",
-                    f"data.{port}",
-                    f"{found[0].upper()} services are unsupported, so {target.decode().strip()} "
-                    f"is not reachable on port {port}; {advice}",
-                )
-                for port, target in read_data(key.kind, estate.objects[key], []).items()
-                if port.isdecimal() and _STREAM_TARGET.fullmatch(target)
-            ]
-            if notes:
-                yield _judge(key, notes, (), is_complete)
+        if notes := list(_stream_notes(estate, key)):
+            yield _judge(key, notes, (), is_complete)
+
+
+def _stream_notes(estate: Estate, config_map: ObjectKey) -> Iterator[Note]:
+    """One for each TCP or UDP service that the ConfigMap lists."""
+    if not (protocol := re.search("tcp|udp", config_map.name)):
+        return
+    for port, target in texts(estate.data[config_map]).items():
+        if port.isdecimal() and _STREAM_TARGET.fullmatch(target):
+            message = (
+                f"{protocol[0].upper()} services are unsupported, so {target} is not reachable "
+                f"on port {port}; give it a Service of type LoadBalancer"
+            )
+            yield Note("attention", f"data.{port}", message)

@@ -16,11 +16,13 @@ from phasegate_operator.migration.estate import Estate, Objects, Outcome
 from phasegate_operator.migration.shares import as_policy, needed_shares, share_policy
 from phasegate_operator.render import Manifest, ObjectKey
 from phasegate_operator.render.ingress import read_ingress
+from phasegate_operator.render.nginx.paths import has_patterns
 from phasegate_operator.render.nginx.row import PREFIX
 from phasegate_operator.render.nginx.table import ROWS
 from phasegate_operator.render.routes import RouteSet
 
 _MAX_NAME = 253
+_REGEX = f"{PREFIX}use-regex"
 _ENTANGLED = (
     "they work together with another Ingress's, or with the controller's ConfigMap, in a way "
     "that a policy would change"
@@ -75,9 +77,9 @@ def _emit_class(estate: Estate, route_sets: dict[ObjectKey, RouteSet], emission:
     while conversions:
         after = estate.render(route_sets, {**emission.grants, **changes_of(conversions)})
         changed = _changed_hosts(before, after)
-        suspects = [key for key in conversions if not changed.isdisjoint(route_sets[key].hosts)]
         if not changed:
             break
+        suspects = [key for key in conversions if not changed.isdisjoint(route_sets[key].hosts)]
         for key in suspects or list(conversions):
             del conversions[key]
             emission.withheld[key] = _ENTANGLED
@@ -95,10 +97,9 @@ def _convert(estate: Estate, routes: RouteSet, before: Outcome) -> Conversion | 
     removed = [PREFIX + name for name in names if name in ROWS and not ROWS[name].routing]
     if not removed or translation.routes.canary:
         return None
-    matches = (route.match for host in translation.routes.hosts.values() for route in host.routes)
     # How a rule's path is matched is not for a policy to say.
-    added = {f"{PREFIX}use-regex": "true"} if "regex" in matches else {}
-    added = {name: value for name, value in added.items() if routes.annotations.get(name) != value}
+    is_regex_implied = has_patterns(translation.routes) and routes.annotations.get(_REGEX) != "true"
+    added = {_REGEX: "true"} if is_regex_implied else {}
     annotations = {name: value for name, value in routes.annotations.items() if name not in removed}
     manifest = estate.objects[routes.key]
     ingress = {**manifest, "metadata": {**manifest["metadata"], "annotations": annotations | added}}
@@ -111,7 +112,8 @@ def _convert(estate: Estate, routes: RouteSet, before: Outcome) -> Conversion | 
             if key in estate.objects and estate.objects[key].get("spec") != derived.spec:
                 raise _WithheldError(f"{key} exists already, and differs")
             policies[key] = as_policy(key, derived.spec)
-    # Such as global-auth-url. Rendering would not show it where a Secret is not at hand.
+    # A guard from the ConfigMap, such as global-auth-url, would remain beside the policy's own.
+    # Rendering would not show that where a Secret is not at hand.
     if policies and any("access" in each.spec for each in still_derived if not each.host_wide):
         raise _WithheldError(_ENTANGLED)
     return Conversion(policies, ingress, removed, added) if policies else None

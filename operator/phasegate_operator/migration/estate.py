@@ -19,7 +19,7 @@ Objects = Mapping[ObjectKey, Manifest]
 
 NGINX_CLASS = "nginx"
 _NGINX_CONTROLLER = "ingress-nginx"
-"""A second installation changes what comes before or after this."""
+"""What every installation's `spec.controller` holds, whatever comes before or after it."""
 
 
 class Outcome(Struct, frozen=True):
@@ -34,14 +34,14 @@ class Estate:
         config_map = _find_config_map(objects, settings.nginx.config_map)
         nginx = replace(settings.nginx, config_map=config_map)
         self.settings = replace(settings, ingress_class=None, nginx=nginx)
-        self._data = {
+        self.data = {
             key: read_data(key.kind, manifest, [])
             for key, manifest in objects.items()
             if key.kind in ("Secret", "ConfigMap")
         }
         self.controller = ControllerConfig(self.settings, {})
         if nginx.compat:
-            self.controller.read(self._data)
+            self.controller.read(self.data)
         self.default_class = self._default_class()
         self.classes: dict[str, dict[ObjectKey, RouteSet]] = {}
         """The Ingresses of each class. Classes may have different controllers, so never clash."""
@@ -56,7 +56,7 @@ class Estate:
                 self.skipped[key] = name
 
     def translate(self, routes: RouteSet) -> Translation:
-        return translate(routes, self.settings, self.controller.values, self._data)
+        return translate(routes, self.settings, self.controller.values, self.data)
 
     def render(self, ingresses: Iterable[ObjectKey], changes: Objects | None = None) -> Outcome:
         """What would be served if these were the only Ingresses, and `changes` were applied."""

@@ -16,13 +16,15 @@ _ENDS_SEGMENT = re.compile(r"$|/|\$|\((\?:)?(/|\$)|\(\.\*\)|\.\*")
 
 def needed_shares(estate: Estate, route_sets: Iterable[RouteSet], now: Outcome) -> list[Any]:
     """One entry for each host on which an Ingress is refused because another namespace has it."""
+    refused = {key for key, found in now.problems.items() for p in found if p.reason == "HostTaken"}
+    if not refused:
+        return []
     by_host: dict[str, list[RouteSet]] = {}
     for routes in sorted(route_sets, key=lambda each: (each.created, each.key)):
         translated = estate.translate(routes).routes
         for name, host in translated.hosts.items():
             if not host.stands_in:
                 by_host.setdefault(name, []).append(translated)
-    refused = {key for key, found in now.problems.items() for p in found if p.reason == "HostTaken"}
     return [
         _share(name, users)
         for name, users in sorted(by_host.items())
@@ -34,10 +36,16 @@ def needed_shares(estate: Estate, route_sets: Iterable[RouteSet], now: Outcome) 
 def share_policy(estate: Estate, shares: list[Any]) -> dict[ObjectKey, Manifest]:
     """The platform policy that holds `shares`, with those that it holds already."""
     key = ObjectKey("GatewayPolicy", estate.settings.namespace, POLICY_NAME)
-    earlier = estate.objects.get(key, {}).get("spec", {}).get("sharedHosts", [])
-    by_host = {share.get("host"): share for share in (*earlier, *shares)}
+    if not shares:
+        return {}
+    match estate.objects.get(key):
+        case {"spec": {"sharedHosts": [*entries]}}:
+            earlier = [each for each in entries if isinstance(each, dict)]
+        case _:
+            earlier = []
+    by_host = {str(share.get("host")): share for share in (*earlier, *shares)}
     spec = {"targetRefs": [{"kind": "IngressClass"}], "sharedHosts": list(by_host.values())}
-    return {key: as_policy(key, spec)} if shares else {}
+    return {key: as_policy(key, spec)}
 
 
 def as_policy(key: ObjectKey, spec: dict[str, Any]) -> Manifest:

@@ -127,7 +127,7 @@ def _password(draft: Draft) -> list[_Check]:
 
 
 def _service(draft: Draft) -> list[_Check]:
-    is_global = draft["enable-global-auth"]
+    is_global = draft["enable-global-auth"]  # read first, so that it counts as used either way
     if "auth-url" in draft.given:
         draft.forget_defaults("global-auth-")
     elif not (is_global and draft["auth-url"]):

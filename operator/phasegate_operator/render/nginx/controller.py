@@ -97,7 +97,9 @@ class ControllerConfig:
             "content": {"proxy": upstream.defaults(value)},
             "response": response,
             "tls": redirects.https_settings(
-                value("use-port-in-redirects"), True, int(value("http-redirect-code"))
+                int(value("http-redirect-code")),
+                names_port=value("use-port-in-redirects"),
+                trims=True,
             ),
             "log": [{"silence": True}] if value("disable-access-log") else [],
         }
@@ -128,5 +130,6 @@ class ControllerConfig:
 def _check_header(name: str, template: str, *, after_response: bool) -> None:
     """One bad header must not break the policy that every location has."""
     step_type = ResponseStep if after_response else RewriteStep
-    for _, message in Reading(step_type, {"headers": {"set": {name: template}}}).mistakes:
+    if mistakes := Reading(step_type, {"headers": {"set": {name: template}}}).mistakes:
+        _, message = mistakes[0]
         raise ValueError(message)

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
+from phasegate_core.expressions import MAX_LENGTH
 from phasegate_core.spec.fields import Spec
 from phasegate_core.spec.validation import Reading
 from phasegate_operator.render.interface import ObjectKey, Settings
@@ -103,7 +104,11 @@ class Draft:
         )
 
     def expression(self, name: str) -> str:
-        return self._expanded(name, None, lambda source: variables.expression(source, self.names))
+        source = self._expanded(name, None, lambda text: variables.expression(text, self.names))
+        if len(source) > MAX_LENGTH:
+            self.fail(name, "it has too many variables")
+            return ""
+        return source
 
     def _expanded(self, name: str, text: str | None, expand: Callable[[str], str]) -> str:
         text = self[name] if text is None else text

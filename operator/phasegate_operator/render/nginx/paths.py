@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from phasegate_core.patterns import compile_pattern
 from phasegate_operator.render.nginx.draft import Draft, Scope
-from phasegate_operator.render.routes import Route, normal_path
+from phasegate_operator.render.routes import Route, RouteSet, normal_path
 
 _GROUP = re.compile(r"\$([0-9])")
 URL = re.compile(r"https?://|\$\{?scheme\b")
@@ -30,6 +30,10 @@ def rule_paths(draft: Draft) -> list[str]:
     """The distinct paths of the rules, as written."""
     routes = (route for host in draft.routes.hosts.values() for route in host.routes)
     return list(dict.fromkeys(route.written for route in routes if route.written))
+
+
+def has_patterns(routes: RouteSet) -> bool:
+    return any(route.match == "regex" for host in routes.hosts.values() for route in host.routes)
 
 
 def change_routes(draft: Draft, change: Callable[[Route], Route]) -> None:

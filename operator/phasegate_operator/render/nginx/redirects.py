@@ -17,7 +17,7 @@ _TRIMMED_TARGET = (
     " : request.target | raw }}"
 )
 _QUERY = "{{ request.rawQuery == '' ? '' : '?' + request.rawQuery | raw }}"
-_STATUSES = (301, 302, 303, 307, 308)
+REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 
 
 def translate(draft: Draft) -> None:
@@ -46,12 +46,15 @@ def _to_https(draft: Draft) -> None:
     if not draft.given.keys().isdisjoint(("use-port-in-redirects", "preserve-trailing-slash")):
         is_said = draft.settings.nginx.compat or "preserve-trailing-slash" in draft.given
         trims = is_said and not draft["preserve-trailing-slash"]
-        settings = https_settings(draft["use-port-in-redirects"], trims, _status(draft))
+        settings = https_settings(
+            _status(draft), names_port=draft["use-port-in-redirects"], trims=trims
+        )
         for field, value in settings.items():
             draft.set("ssl-redirect", f"tls.{field}", value)
 
 
-def https_settings(names_port: bool, trims: bool, status: int) -> dict[str, Any]:
+def https_settings(status: int, *, names_port: bool, trims: bool) -> dict[str, Any]:
+    """The `tls` fields of a redirect to HTTPS. With `trims`, it drops a final slash."""
     to = (
         "https://{{ request.host }}" + ":443" * names_port + (_TRIMMED_TARGET if trims else _TARGET)
     )
@@ -61,7 +64,7 @@ def https_settings(names_port: bool, trims: bool, status: int) -> dict[str, Any]
 def _fixed(draft: Draft) -> None:
     for name in ("temporal-redirect", "permanent-redirect"):
         if to := draft.template(name):
-            if (status := draft[f"{name}-code"]) not in _STATUSES:
+            if (status := draft[f"{name}-code"]) not in REDIRECT_STATUSES:
                 draft.differs(f"{name}-code", f"{status} becomes 302")
                 status = 302
             draft.step(name, "rewrite.redirect", {"redirect": {"to": to, "status": status}})

@@ -137,7 +137,7 @@ SECTIONS: dict[str, list[Row]] = {
                 "A header whose value `always` or `never` decides."),
         Row("canary-by-header-value", v.line, "That header's value that chooses the canary.",
             needs="`canary-by-header`", routing=True),
-        Row("canary-by-header-pattern", v.line, "The same, as a pattern.",
+        Row("canary-by-header-pattern", v.regex, "The same, as a pattern.",
             needs="`canary-by-header` and no `canary-by-header-value`", routing=True),
         _Canary("canary-by-cookie", v.token,
                 "A cookie whose value `always` or `never` decides next."),

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from phasegate_core.snapshot import ANY_HOST
 from phasegate_operator.render.nginx import variables
 from phasegate_operator.render.nginx.draft import WHOLE, Draft, Scope
 from phasegate_operator.render.routes import Looseness
@@ -34,7 +35,7 @@ def _cover_every_host(draft: Draft) -> None:
     hosts = draft.routes.hosts
     if offer := next((offer for host in hosts.values() for offer in host.tls), None):
         for name, host in hosts.items():
-            if not host.tls and name != "*":
+            if not host.tls and name != ANY_HOST:
                 hosts[name] = replace(host, tls=(replace(offer, looseness=Looseness.UNNAMED),))
 
 
@@ -50,9 +51,11 @@ def _client_certificate(draft: Draft) -> None:
     if not (secret := draft.local_name(name)):
         return
     mode = draft["auth-tls-verify-client"]
-    headers: dict[str, Any] = {"set": dict(_ABOUT_THE_CLIENT), "remove": ["ssl-client-cert"]}
+    headers: dict[str, Any]
     if draft["auth-tls-pass-certificate-to-upstream"]:
-        headers["set"][headers.pop("remove")[0]] = "{{ client.cert.escapedPem }}"
+        headers = {"set": _ABOUT_THE_CLIENT | {"ssl-client-cert": "{{ client.cert.escapedPem }}"}}
+    else:
+        headers = {"set": dict(_ABOUT_THE_CLIENT), "remove": ["ssl-client-cert"]}
     if pattern := draft["auth-tls-match-cn"]:
         matches = f"client.cert.subject.matchesPattern({variables.quoted(pattern)})"
         draft.step("auth-tls-match-cn", "access.certificate", {"require": matches}, _HOST)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from phasegate_core.spec.upstream import Mirror
 from phasegate_operator.render.nginx.draft import WHOLE, Draft, Scope
-from phasegate_operator.render.nginx.paths import change_routes, rule_paths
+from phasegate_operator.render.nginx.paths import change_routes, has_patterns, rule_paths
 from phasegate_operator.render.nginx.variables import lookup, quoted
 from phasegate_operator.render.routes import Route
 
@@ -119,8 +119,7 @@ def _affinity(draft: Draft) -> None:
 def _cookie_paths(draft: Draft) -> dict[Scope, str]:
     if path := draft["session-cookie-path"]:
         return {WHOLE: path}
-    routes = (route for host in draft.routes.hosts.values() for route in host.routes)
-    if any(route.match == "regex" for route in routes):
+    if has_patterns(draft.routes):
         return {WHOLE: "/"}
     plain = (
         path for path in rule_paths(draft) if path != "/" and path.isascii() and ";" not in path

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ipaddress import ip_network
 from typing import Any
 
+from phasegate_core.patterns import compile_pattern
 from phasegate_core.spec.tls import Tls
 from phasegate_core.spec.validation import Reading
 
@@ -14,8 +15,11 @@ _TRUTH = dict.fromkeys(("1", "t", "true", "on"), True) | dict.fromkeys(
     ("0", "f", "false", "off"), False
 )
 _SIZE = re.compile(r"([0-9]{1,12})([kmg]?)b?", re.IGNORECASE)
-_TIME_PART = re.compile(r"([0-9]{1,9})(ms|[smhdw]?) *")
-_TIME_UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_SIZE_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
+_TIME_PART = re.compile(r"([0-9]{1,9})(?![0-9])(ms|[smhdwMy]?) *")
+_TIME_UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600} | {
+    unit: days * 86400 for unit, days in (("d", 1), ("w", 7), ("M", 30), ("y", 365))
+}
 
 
 def _refuse(value: str, expected: str) -> ValueError:
@@ -50,13 +54,21 @@ def between(lowest: int, highest: int) -> Parser:
 def size(value: str) -> int:
     if not (found := _SIZE.fullmatch(value)):
         raise _refuse(value, "a size such as 4096, 512k, 8m or 1g")
-    return int(found[1]) << 10 * " kmg".index(found[2].lower() or " ")
+    if (total := int(found[1]) * _SIZE_UNITS[found[2].lower()]) >= 2**63:
+        raise _refuse(value, "a size below 8 EiB")
+    return total
+
+
+def seconds(value: str) -> float | None:
+    """nginx's time, such as `1h 30m`. None if it is not one."""
+    if not value or _TIME_PART.sub("", value):
+        return None
+    return sum(int(count) * _TIME_UNITS[unit] for count, unit in _TIME_PART.findall(value))
 
 
 def duration(value: str) -> str:
     """nginx's time, as a policy spells it."""
-    total = sum(int(count) * _TIME_UNITS[unit] for count, unit in _TIME_PART.findall(value))
-    if _TIME_PART.sub("", value) or not 0 < total < 10**9:
+    if not (total := seconds(value)) or total >= 10**9:
         raise _refuse(value, "a time such as 30s, 5m or 1h")
     return f"{total:.3f}".rstrip("0").removesuffix(".") + "s"
 
@@ -102,6 +114,11 @@ def _network(value: str) -> str:
 def ciphers(value: str) -> str:
     if Reading(Tls, {"ciphers": value}).mistakes:
         raise _refuse(value, "an OpenSSL cipher list")
+    return value
+
+
+def regex(value: str) -> str:
+    compile_pattern(line(value))
     return value
 
 

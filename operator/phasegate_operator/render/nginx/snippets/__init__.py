@@ -27,7 +27,7 @@ from phasegate_operator.render.nginx.snippets.syntax import (
 from phasegate_operator.render.routes import Route
 
 _FIREWALL = ("enable-modsecurity", "enable-owasp-core-rules", "modsecurity-snippet")
-WHOLE_HOST = Scope(host_wide="server")
+_WHOLE_HOST = Scope(host_wide="server")
 _HAS_OWN_ADDRESSES = "_has_own_addresses"
 
 
@@ -50,7 +50,7 @@ def translate(draft: Draft) -> None:
     _apply_addresses(draft, on_server, in_location)
     _borrow_headers(location, in_location.first_upstream)
     _refuse_hidden_headers(server, location)
-    _emit(server, "rewrite.server-snippet", WHOLE_HOST)
+    _emit(server, "rewrite.server-snippet", _WHOLE_HOST)
     _emit(location, "rewrite.snippet", WHOLE)
     _route(server, location)
     draft.rewriting_goes_on = location.not_stopped
@@ -106,7 +106,7 @@ def _apply_addresses(draft: Draft, on_server: Walk, in_location: Walk) -> None:
             step = conditional(step, f"!has(vars.{_HAS_OWN_ADDRESSES})")
             mark = {"set": {_HAS_OWN_ADDRESSES: "true"}}
             draft.step("server-snippet", "rewrite.server-snippet", mark)
-        draft.step("server-snippet", "access.auth", step, WHOLE_HOST)
+        draft.step("server-snippet", "access.auth", step, _WHOLE_HOST)
     rules = on_server.addresses if is_any and not has_own else in_location.addresses
     if not rules or draft[allow]:  # an allow list ends in `deny all`, so nothing after it counts
         return

@@ -17,7 +17,7 @@ class AddressRules:
         self._denied: list[IPv4Network | IPv6Network] = []
         self._comparisons = 0
         self._settled = False
-        self.denies_the_rest = False
+        self._denies_the_rest = False
 
     def __bool__(self) -> bool:
         return bool(self._settled or self._allowed or self._denied)
@@ -31,7 +31,7 @@ class AddressRules:
         if directive.name == "allow":
             self._allowed += networks
         elif self._settled:
-            self.denies_the_rest = True
+            self._denies_the_rest = True
         else:
             self._denied += self._not_yet_allowed(networks[0])
 
@@ -39,15 +39,14 @@ class AddressRules:
     def allowed(self) -> list[str]:
         return list(map(str, self._allowed))
 
-    @property
-    def denied(self) -> list[str]:
-        return list(map(str, self._denied))
-
     def as_step(self) -> dict[str, list[str]]:
         """The settings of an `ip` step. Empty if nobody is refused."""
-        if self.denies_the_rest and not self._allowed:
+        if self._denies_the_rest and not self._allowed:
             return {"deny": list(map(str, _EVERYONE))}
-        lists = {"allow": self.allowed if self.denies_the_rest else [], "deny": self.denied}
+        lists = {
+            "allow": self.allowed if self._denies_the_rest else [],
+            "deny": list(map(str, self._denied)),
+        }
         return {name: networks for name, networks in lists.items() if networks}
 
     def _not_yet_allowed(self, network: IPv4Network | IPv6Network) -> list[Any]:

@@ -16,7 +16,7 @@ def without_detours(
     winners: list[tuple[Part, Placed]], report: Callable[[Part, Problem], None]
 ) -> Iterator[tuple[Part, Placed]]:
     """One host's locations, closed where a rewrite could reach a backend that another guards."""
-    guards: dict[str | None, dict[str, set[str]]] = {}
+    guards: dict[str, dict[str, set[str]]] = {}  # by backend, then by Ingress
     for _, placed in winners:
         at = placed.location
         if at.backend and not at.acme_challenge:
@@ -26,10 +26,8 @@ def without_detours(
     on_server = (part for part, _ in winners if part.reroutes == field_of("server-snippet"))
     by_namespace = {part.source.namespace: part for part in on_server}
     for part, placed in winners:
-        at, cause = (
-            placed.location,
-            part if part.reroutes else by_namespace.get(part.source.namespace),
-        )
+        at = placed.location
+        cause = part if part.reroutes else by_namespace.get(part.source.namespace)
         if cause and at.backend and not (at.acme_challenge or at.closed):
             field = cause.reroutes or ""
             evaded = (name for name, its in guards[at.backend].items() if its - placed.guarding)

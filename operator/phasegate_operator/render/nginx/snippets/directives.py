@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from phasegate_operator.render.nginx.paths import rule_paths
+from phasegate_operator.render.nginx.paths import has_patterns, rule_paths
 from phasegate_operator.render.nginx.snippets import headers, rewriting
 from phasegate_operator.render.nginx.snippets.addresses import AddressRules
 from phasegate_operator.render.nginx.snippets.block import Block, Step, all_of, conditional
@@ -161,7 +161,7 @@ class Walk:
     def _if(self, parent: Block, directive: Directive, body: list[Directive]) -> None:
         statuses = (each.args[0] for each in body if each.name == "return" and each.args)
         refuses = any(status.startswith(("4", "5")) for status in statuses)
-        test, inner = rewriting.condition(parent, directive, either_target="||" * refuses)
+        test, inner = rewriting.condition(parent, directive, either_target="||" if refuses else "")
         for name, source in inner.groups.items():
             if not name.isdigit() and inner is not parent:
                 self._snippet.draft.names[name] = rewriting.stored(name)
@@ -186,10 +186,9 @@ class Walk:
         for directive in directives:
             with self._snippet.attempt(directive):
                 read.append((*_read_location(directive), directive))
-        routes = self._snippet.draft.routes
-        are_patterns = any(r.match == "regex" for h in routes.hosts.values() for r in h.routes)
+        draft = self._snippet.draft
         prefixes = [path for modifier, path, _ in read if modifier in ("", "^~")]
-        prefixes += [] if are_patterns else rule_paths(self._snippet.draft)
+        prefixes += [] if has_patterns(draft.routes) else rule_paths(draft)
         # Each one answers, so the order of the steps is the order in which nginx chooses.
         for modifier, path, directive in sorted(read, key=lambda each: _rank(each[0])):
             with self._snippet.attempt(directive):
@@ -255,4 +254,5 @@ def _read_location(directive: Directive) -> tuple[str, str]:
 
 
 def _rank(modifier: str) -> int:
+    """An exact path, a prefix that outranks patterns, patterns, and then other prefixes."""
     return {"=": 0, "^~": 1, "": 3}.get(modifier, 2)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from phasegate_core.spec.fields import FRAMING_HEADERS
 from phasegate_operator.render.nginx import values, variables
@@ -13,8 +12,6 @@ from phasegate_operator.render.nginx.snippets.syntax import Directive, Untransla
 _SUCCEEDED = "response.status in [200, 201, 204, 206, 301, 302, 303, 304, 307, 308]"
 _ONLY_VARIABLES = re.compile(r"(?:\$\w++|\$\{\w+\})+")
 _FOLD = re.compile(r"\r?\n\s*")
-_PERIOD = re.compile(r"([0-9]{1,9})([smhdwMy]?) *")
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "M": 2592000, "y": 31536000}
 _NAMED_PERIODS = {"max": "10y", "epoch": "-1"}
 # What the proxy sends anyway, and takes from a client only if that is a trusted proxy.
 _FORWARDED = {
@@ -42,11 +39,10 @@ def expires(block: Block, directive: Directive) -> list[Step]:
     if written == "off":
         return []
     period = _NAMED_PERIODS.get(written, written)
-    if not period or _PERIOD.sub("", period.lstrip("+-")):
+    if (seconds := values.seconds(period.lstrip("+-"))) is None:
         raise UntranslatedError("can take only a time such as 30d, or max, epoch or off")
-    seconds = sum(int(count) * _SECONDS[unit] for count, unit in _PERIOD.findall(period))
     block.snippet.differs(directive, "sets Cache-Control and removes Expires")
-    value = "no-cache" if period.startswith("-") else f"max-age={seconds}"
+    value = "no-cache" if period.startswith("-") else f"max-age={int(seconds)}"
     changes = {"set": {"Cache-Control": value}, "remove": ["Expires"]}
     return [conditional({"headers": changes}, _SUCCEEDED)]
 
@@ -131,7 +127,9 @@ def _can_join(first: Step, second: Step) -> bool:
     )
 
 
-def _replace(block: Block, directive: Directive, name: str, value: str, side: str) -> Iterator[Any]:
+def _replace(
+    block: Block, directive: Directive, name: str, value: str, side: str
+) -> Iterator[Step]:
     """Steps that set a header or, as in nginx, remove it if the value comes out empty."""
     key = values.token(name).lower()
     if _is_framing(block, directive, name):

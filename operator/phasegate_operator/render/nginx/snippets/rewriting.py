@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from phasegate_core.patterns import compile_pattern
 from phasegate_operator.render.nginx import variables
 from phasegate_operator.render.nginx.paths import URL, rewrite_settings
+from phasegate_operator.render.nginx.redirects import REDIRECT_STATUSES
 from phasegate_operator.render.nginx.snippets.block import Block, Step, is_acknowledged
 from phasegate_operator.render.nginx.snippets.syntax import Directive, UntranslatedError
 from phasegate_operator.render.nginx.variables import quoted
 
-_REDIRECTS = (301, 302, 303, 307, 308)
 _FLAGS = {"": None, "last": None, "break": None, "redirect": 302, "permanent": 301}
 _NORMAL_TARGET = "request.originalPath + (request.rawQuery == '' ? '' : '?' + request.rawQuery)"
 # Setting one of these steers nginx or the controller's Lua.
@@ -51,7 +51,7 @@ def answer(block: Block, directive: Directive) -> None:
     if not re.fullmatch("[2-5][0-9][0-9]", code):
         raise UntranslatedError("needs a status from 200 to 599, or a URL")
     status = int(code)
-    if status in _REDIRECTS and text:
+    if status in REDIRECT_STATUSES and text:
         block.run({"redirect": {"to": block.template(text), "status": status}})
         return
     settings: dict[str, Any] = {"status": status}
