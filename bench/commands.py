@@ -65,7 +65,9 @@ def cpu_seconds(command: Sequence[object], folder: Path) -> float:
         return usage.ru_utime + usage.ru_stime
 
     before = spent()
-    env = {**os.environ, "KUBECONFIG": os.devnull}
+    # An installed copy has its bytecode. Here the first round writes it, which the median hides.
+    env = {**os.environ, "KUBECONFIG": os.devnull, "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
     subprocess.run(
         list(map(str, command)), cwd=folder, env=env, stdout=subprocess.DEVNULL, check=True
     )

@@ -10,6 +10,7 @@ from e2e.harness.demo import Demo
 from e2e.harness.processes import PHASEGATE, descendants, free_port, wait_until
 from e2e.harness.tools import REPOSITORY
 from e2e.harness.wire import Wire
+from e2e.observability.tools import phasegate
 
 
 def test_the_tour_is_true_and_the_policy_can_be_edited(own, tmp_path):
@@ -26,6 +27,10 @@ def test_the_tour_is_true_and_the_policy_can_be_edited(own, tmp_path):
     wire = own(Wire(socket.create_connection(("127.0.0.1", port))))
     wait_until(lambda: wire.request("/v1/x", "localhost").header("X-Edited"), "the edit")
     assert demo.output().count("Try these") == 1
+
+    policy.write_text(policy.read_text().replace("X-Edited: 'yes'", "X Edited: 'yes'"))
+    admin = re.search(r"health and metrics on http://(\S+)", demo.output())[1]
+    wait_until(lambda: "X Edited" in phasegate("status", "--admin", admin).stdout, "the problem")
 
 
 def test_busy_ports_are_avoided_and_ctrl_c_leaves_nothing_behind(own, tmp_path):

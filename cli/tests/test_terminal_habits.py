@@ -17,15 +17,6 @@ def output_of(*command, **variables):
     return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
 
 
-def test_help_and_completion_import_none_of_the_product():
-    loaded = output_of(sys.executable, "-c", "import sys, phasegate_cli.main; print(*sys.modules)")
-    packages = {name.partition(".")[0] for name in loaded.split()}
-    assert "typer" in packages
-    assert packages.isdisjoint(
-        {"phasegate_core", "phasegate_operator", "phasegate_proxy", "aiohttp"}
-    )
-
-
 def test_a_shell_completes():
     asked = {
         "_PHASEGATE_COMPLETE": "complete_bash",

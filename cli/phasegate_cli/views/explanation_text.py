@@ -1,13 +1,14 @@
 """An explanation for people: the verdict first, then the way there."""
 
 from collections.abc import Iterable, Iterator
-from http.client import responses
+from http import HTTPStatus
 
 from phasegate_cli.views.terminal import Cell, Line, Styled, heading, table
 from phasegate_core.explanation import Change, Explanation, Problem, Rule, StepReport
 
 _MOST_ENDPOINTS = 8
 _MOST_CHANGES = 12
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _VERDICTS = {
     "passed": Styled("passed", "green"),
     "changed": Styled("changed", "cyan"),
@@ -23,23 +24,20 @@ _VERDICTS = {
 def lines(explanation: Explanation) -> Iterator[Line]:
     status = explanation.status
     colour = "red" if status >= 400 else "green"
-    title = f"{status} {responses.get(status, '')}".strip()
+    title = f"{status} {_PHRASES.get(status, '')}".strip()
     doubt = "" if explanation.certain else ", if the steps that were not evaluated pass"
     yield [explanation.request]
     yield [Styled(title, colour, bold=True), f": {_cause(explanation)}{doubt}"]
 
     yield from heading("Rules")
     location = explanation.location
-    yield from table(
-        [
-            [Styled("won", "green"), *_rule(location)] if location else ["No rule matches."],
-            *([Styled("lost", dim=True), *_rule(rule), rule.reason] for rule in explanation.lost),
-            *(
-                [["", f"and {explanation.unlisted_rules:,} more"]]
-                * bool(explanation.unlisted_rules)
-            ),
-        ]
-    )
+    rules: list[Line] = [
+        [Styled("won", "green"), *_rule(location)] if location else ["No rule matches."],
+        *([Styled("lost", dim=True), *_rule(rule), rule.reason] for rule in explanation.lost),
+    ]
+    if explanation.unlisted_rules:
+        rules.append(["", f"and {explanation.unlisted_rules:,} more"])
+    yield from table(rules)
     if explanation.steps:
         yield from heading("Steps")
         rows = table(map(_step, explanation.steps))
