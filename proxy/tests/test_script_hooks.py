@@ -105,6 +105,13 @@ def test_an_error_ends_only_its_own_request(run, caplog, statement):
         assert proxy.fetch().status == 200
 
 
+@pytest.mark.parametrize("source", ["def log(ctx): 1 / 0", "async def log(ctx): await (1 / 0)"])
+def test_a_failing_log_hook_skips_neither_later_steps_nor_the_log(run, source):
+    proxy = run(source, log=[STEP, {"fields": {"seen": "response.status"}}])
+    assert proxy.fetch().status == 200
+    assert [bytes(request.log_fields["seen"]) for request in proxy.logged] == [b"200"]
+
+
 def test_a_failing_response_hook_does_not_turn_a_refusal_into_an_error(run):
     proxy = run(
         """

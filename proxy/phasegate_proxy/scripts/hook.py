@@ -47,7 +47,9 @@ class Hook:
         """Sums up the rare cases, so that an ordinary call tests for them once."""
 
     def run(self, request: Request) -> Outcome:
-        if self._needs_care or request.path.other_readings or request.original_path.other_readings:
+        if self._needs_care or (
+            self._judges and (request.path.other_readings or request.original_path.other_readings)
+        ):
             if self._reserved:
                 request.platform_names |= self._reserved
             if self._waits or self._rests_until or (self._judges and is_ambiguous(request)):
