@@ -2,6 +2,7 @@
 
 Every proxy holds one slot in Redis for each of its workers. They take turns to renew the claim,
 and keep the answer in shared memory, where one that starts during an outage finds it too.
+A proxy that is cut off looks dead to the others, so while it is, the shares add up to more than 1.
 """
 
 import struct
@@ -13,14 +14,17 @@ from phasegate_proxy.limiter.redis.script import numbers
 from phasegate_proxy.limiter.rules import Claim
 
 _SECOND = 1_000_000
+_CLAIM_LIFE = 4 * _SECOND
+_DROPS_DOUBTED = 3
 _READING = struct.Struct("<II")
+"""The workers of other proxies, and how many readings in a row have found fewer."""
 
 
 class Fleet:
     def __init__(self, memory: SharedMemory, proxy_id: int, workers: int) -> None:
         self.workers = self._own = workers
         self._memory = memory
-        self._claim = numbers(*Claim(0, proxy_id, workers, 0, 4 * _SECOND).parameters)
+        self._claim = numbers(*Claim(0, proxy_id, workers, 0, _CLAIM_LIFE).parameters)
 
     def share(self) -> float:
         self._refresh(None)
@@ -45,5 +49,6 @@ def _note(others: int | None, state: bytes, now: int) -> Change[int]:
     if others is None:
         return None, 0, known
     # A drop must be seen again and again: after an outage, Redis knows only who has reported since.
-    known, drops = (known, drops + 1) if others < known and drops < 3 else (others, 0)
+    is_doubted = others < known and drops < _DROPS_DOUBTED
+    known, drops = (known, drops + 1) if is_doubted else (others, 0)
     return _READING.pack(known, drops), FOREVER, known
