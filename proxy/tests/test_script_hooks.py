@@ -175,6 +175,23 @@ def test_expressions_read_vars_and_claims_whatever_else_is_in_them(run):
     assert (response.status, response.header("x-vars")) == (200, "(1, 2) 2 5")
 
 
+def test_a_hook_cannot_change_a_callers_kept_claims_through_a_var(start, caplog):
+    source = "def access(ctx):\n if ctx.request.query: ctx.vars['groups'].append('admins')"
+    steps = [
+        {"apiKey": {"secretRef": {"name": "callers"}}},
+        {"set": {"groups": "claims.groups"}},
+        STEP,
+        {"require": "'admins' in claims.groups"},
+    ]
+    callers = secret(
+        "callers", {"ann": json.dumps({"key": "k" * 32, "groups": ["staff"]}).encode()}
+    )
+    proxy = start(app(callers, running(source, access=steps)))
+    statuses = [proxy.fetch(target, f"X-API-Key: {'k' * 32}").status for target in ("/?a=1", "/")]
+    assert statuses == [500, 403]
+    assert "copy it first" in caplog.text
+
+
 def test_params_come_from_secrets_of_the_policys_namespace(start):
     step = {"script": {"name": "hook", "secretParams": {"token": {"name": "api", "key": "t"}}}}
     objects = running("def content(ctx): return ctx.respond(json=ctx.params)", step)

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from memory_proxy import HOST, OK, app
 
 from e2e.harness.manifests import policy, scripts
@@ -142,3 +143,11 @@ def test_a_timer_outlives_its_errors_and_ends_with_its_revision(start, caplog):
     assert "script hook: timer failed: hook.py line 2: ZeroDivisionError" in caplog.text
     proxy.apply(revision("new"))
     wait_for(proxy, ["new"])
+
+
+@pytest.mark.parametrize("seconds", ["'5'", "None", "float('nan')", "float('inf')"])
+@pytest.mark.parametrize("timer", ["after", "every"])
+def test_a_timer_with_no_usable_time_fails_where_it_is_set(start, caplog, timer, seconds):
+    source = f"def init(worker): worker.{timer}({seconds}, print)\ndef access(ctx): pass"
+    assert start(app(scripts(hook=source), policy(access=[STEP]))).fetch().status == 503
+    assert "hook.py line 1: ValueError: a timer's pause must be" in caplog.text

@@ -70,7 +70,7 @@ class Vars(MutableMapping[str, Any]):
             return given[1]
         if shown is _HIDDEN:
             raise KeyError(name)
-        return shown
+        return frozen(shown)  # a `set` step may have taken it from claims that are cached
 
     def __setitem__(self, name: str, value: Any) -> None:
         if not isinstance(name, str):

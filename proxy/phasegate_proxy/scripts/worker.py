@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from inspect import isawaitable, signature
-from math import inf
+from math import isfinite
 
 from phasegate_proxy.scripts.calls import Http
 from phasegate_proxy.scripts.dictionaries import ClusterDict, SharedDict
@@ -39,12 +39,14 @@ class Worker:
 
         A job that takes one argument and is given none gets the worker.
         """
-        if not 0 < seconds < inf:
-            raise ValueError(f"the pause must be more than zero seconds, not {seconds!r}")
+        if not (_is_finite(seconds) and seconds > 0):
+            raise ValueError(f"a timer's pause must be more than zero seconds, not {seconds!r}")
         self._start(seconds, self._bound(job, arguments), repeats=True)
 
     def after(self, seconds: float, job: Job, *arguments: object) -> None:
         """Call `job` once. A hook can use this for work that its request should not wait for."""
+        if not _is_finite(seconds):
+            raise ValueError(f"a timer's pause must be a number of seconds, not {seconds!r}")
         self._start(seconds, self._bound(job, arguments), repeats=False)
 
     def _bound(self, job: Job, arguments: tuple[object, ...]) -> Callable[[], object]:
@@ -86,3 +88,7 @@ class Worker:
         self._is_retired = True
         for timer in self._timers:
             timer.cancel()
+
+
+def _is_finite(seconds: object) -> bool:
+    return isinstance(seconds, int | float) and isfinite(seconds)
