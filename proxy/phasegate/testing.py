@@ -29,11 +29,10 @@ from phasegate_core.switches import Switches
 from phasegate_operator.files.manifests import read_manifests
 from phasegate_proxy import fields, outbound
 from phasegate_proxy.request import Reply, Request
-from phasegate_proxy.scripts.calls import JSON, with_type
 from phasegate_proxy.scripts.contexts import ScriptStep
 from phasegate_proxy.scripts.dictionaries import Dictionaries, SharedDict
 from phasegate_proxy.scripts.facilities import Facilities
-from phasegate_proxy.scripts.headers import GivenHeaders, Headers, block_of
+from phasegate_proxy.scripts.headers import JSON, GivenHeaders, Headers, block_of, with_type
 from phasegate_proxy.scripts.hook import Hook
 from phasegate_proxy.scripts.loader import Loader
 from phasegate_proxy.scripts.messages import VISIBLE_ASCII, set_body

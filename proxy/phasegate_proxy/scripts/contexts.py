@@ -11,11 +11,18 @@ from msgspec import Raw, Struct
 from phasegate_core.spec.fields import Phase
 from phasegate_proxy.conditions import AMBIGUOUS_PATH
 from phasegate_proxy.request import PLAIN_TEXT, Reply, Request, refusal
-from phasegate_proxy.scripts.calls import JSON, Backend, Http, reply_headers, with_type
+from phasegate_proxy.scripts.backend import Backend
+from phasegate_proxy.scripts.calls import Http
 from phasegate_proxy.scripts.dictionaries import ClusterDict, SharedDict
 from phasegate_proxy.scripts.errors import Refused, withholding
 from phasegate_proxy.scripts.facilities import Facilities, ScriptLogger
-from phasegate_proxy.scripts.headers import GivenHeaders, MutableHeaders
+from phasegate_proxy.scripts.headers import (
+    JSON,
+    GivenHeaders,
+    MutableHeaders,
+    reply_headers,
+    with_type,
+)
 from phasegate_proxy.scripts.messages import (
     Client,
     FinishedResponse,
@@ -66,7 +73,9 @@ class Context(Struct, eq=False):
     _request: Request
     _step: ScriptStep
     _reply: Reply | None = None
+    """The first answer, for a hook that does not return one."""
     _denial: Reply | None = None
+    """The first refusal, which stands whatever the hook returns."""
     _saw_path: bool = False
     _is_trial: bool = False
     """The hook is being run again, only to see what it makes of another reading of the path."""
@@ -139,6 +148,8 @@ class Context(Struct, eq=False):
 
 
 class _Unchangeable:
+    """A dictionary in a trial, which must repeat no write."""
+
     def __init__(self, dictionary: SharedDict) -> None:
         self.get, self.ttl, self.items = dictionary.get, dictionary.ttl, dictionary.items
 

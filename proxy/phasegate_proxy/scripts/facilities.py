@@ -12,8 +12,8 @@ from phasegate_core.redaction import scrubber
 from phasegate_core.text import printable
 from phasegate_proxy.outbound import Outbound
 from phasegate_proxy.request import Request
+from phasegate_proxy.scripts.backend import Fetch
 from phasegate_proxy.scripts.budget import MARK
-from phasegate_proxy.scripts.calls import Fetch
 from phasegate_proxy.scripts.dictionaries import Dictionaries
 
 logger = logging.getLogger("phasegate.script")

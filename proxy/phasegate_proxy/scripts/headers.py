@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 Value = str | int | bytes
 GivenHeaders = Mapping[str, Value] | Iterable[tuple[str, Value]]
 
+JSON = b"\r\nContent-Type: application/json"
+
+_content_types = fields.finder(b"content-type")
+_without_ours = fields.remover([b"date", b"server"])
+
 
 @lru_cache(maxsize=1024)
 def _opening(name: str) -> bytes:
@@ -57,6 +62,16 @@ def block_of(headers: GivenHeaders | None) -> bytes:
         headers = [(name.decode(), value) for name, value in fields.split(headers._block())]
     pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
     return b"".join(_line(name, value) for name, value in pairs if not _is_framing(name))
+
+
+def reply_headers(headers: GivenHeaders | None) -> bytes:
+    """For an answer to the client, to which the proxy adds its own Date and Server."""
+    return _without_ours(block_of(headers))
+
+
+def with_type(headers: bytes, content_type: bytes) -> bytes:
+    """`headers` with this Content-Type line, unless they have one."""
+    return headers if _content_types(headers) else headers + content_type
 
 
 class Headers(Mapping[str, str]):

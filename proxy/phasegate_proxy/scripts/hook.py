@@ -34,9 +34,11 @@ class Hook:
         owned = frozenset(map(identity, () if sees_response(step.phase) else sets_headers))
         self.owned_headers = owned - {b"host", *map(str.encode, FRAMING_HEADERS)}
         self._reserved = self.owned_headers if step.platform else None
+        """Those that tenants' steps must leave alone, even if this call does not set them."""
         self._step = replace(step, owned_headers=self.owned_headers)
         self._context = CONTEXTS[step.phase]
         self._judges = not sees_response(step.phase)
+        """Whether it runs before the backend, so that how it reads the path matters."""
         self._waits = iscoroutinefunction(function)
         self._function = function
         self._rests_until = 0.0
@@ -78,6 +80,7 @@ class Hook:
         return reply
 
     async def _finish(self, ctx: Context, started: Awaitable[Any] | None = None) -> Reply | None:
+        """Await what a call has `started`, or else make the call."""
         is_log = self._step.phase == "log"
         self._waiting += 1
         try:

@@ -17,8 +17,8 @@ from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.limiter import Limiter
 from phasegate_proxy.outbound import Answer, Outbound
 from phasegate_proxy.request import Request
+from phasegate_proxy.scripts.backend import fetch_through
 from phasegate_proxy.scripts.budget import Watchdog
-from phasegate_proxy.scripts.calls import fetch_through
 from phasegate_proxy.scripts.contexts import ScriptStep
 from phasegate_proxy.scripts.dictionaries import Dictionaries
 from phasegate_proxy.scripts.errors import Overrun
