@@ -215,6 +215,20 @@ def test_a_hook_reads_a_bounded_body_that_the_backend_still_gets(run):
     assert post(proxy, b"\xff").message().status == 400
 
 
+def test_every_argument_that_a_hook_sees_can_be_read_and_deleted_by_that_name(run):
+    proxy = run(
+        """
+        def rewrite(ctx):
+            query = ctx.request.query
+            ctx.request.headers["x-seen"] = repr([query.get_all(name) for name in query])
+            for name in query.keys() - {"a"}:
+                del query[name]
+        """
+    )
+    sent = proxy.fetch("/?b+c=1&%ff=2&a=%33&b%20c=4+5&d").sent
+    assert (sent.target, sent.header("x-seen")) == ("/?a=%33", "[['1', '4 5'], ['2'], ['3'], ['']]")
+
+
 def test_rewrite_replaces_the_body_and_the_method(run):
     proxy = run(
         """

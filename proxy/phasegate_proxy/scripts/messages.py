@@ -1,21 +1,21 @@
 """The request and the response, as each phase may see and change them."""
 
 import re
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, unquote_to_bytes
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
 
 from phasegate_core.paths import is_under
 from phasegate_proxy import fields
-from phasegate_proxy.arguments import escaped, join_arguments, split_arguments
 from phasegate_proxy.body import BodyError, RequestBody
 from phasegate_proxy.conditions import AMBIGUOUS_PATH, under_each_reading
 from phasegate_proxy.request import Request
-from phasegate_proxy.scripts.errors import PhaseError, Refused, withholding
+from phasegate_proxy.scripts.errors import Refused, withholding
 from phasegate_proxy.scripts.headers import Headers, MutableHeaders, RequestHeaders
+from phasegate_proxy.scripts.query import MutableQuery, Query
 from phasegate_proxy.scripts.values import frozen
 from phasegate_proxy.steps.path import move
 from phasegate_proxy.urls import IN_PATH
@@ -29,73 +29,6 @@ VISIBLE_ASCII = bytes(range(33, 127))
 
 _BODILESS = (101, 204, 304)
 _without_length = fields.remover([b"content-length"])
-
-
-class Query(Mapping[str, str]):
-    """The first value of each argument, decoded; see `get_all`."""
-
-    __slots__ = ("_parsed", "_phase", "_request")
-
-    def __init__(self, request: Request, phase: str) -> None:
-        self._request, self._phase = request, phase
-        self._parsed: tuple[bytes, dict[str, str]] = b"", {}
-
-    def __getitem__(self, name: str) -> str:
-        return self._map()[name]
-
-    def _map(self) -> dict[str, str]:
-        if self._parsed[0] != self._request.query:
-            self._parsed = self._request.query, self._request.query_map
-        return self._parsed[1]
-
-    def get_all(self, name: str) -> list[str]:
-        values = (
-            unquote_to_bytes(sent.partition(b"=")[2].replace(b"+", b" "))
-            for other, sent in split_arguments(self._request.query)
-            if other == name.encode()
-        )
-        return [value.decode(errors="backslashreplace") for value in values]
-
-    def __iter__(self) -> Iterator[str]:
-        return reversed(self._map())
-
-    def __len__(self) -> int:
-        return len(self._map())
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
-
-    if not TYPE_CHECKING:
-
-        def _refuse(self, *_: object, **__: object) -> None:
-            raise PhaseError(f"the {self._phase} phase cannot change the query; rewrite can")
-
-        __setitem__ = __delitem__ = add = pop = update = setdefault = clear = _refuse
-
-
-class MutableQuery(MutableMapping[str, str], Query):
-    """Arguments that are not changed pass byte for byte. Deleting an absent one is no error."""
-
-    __slots__ = ()
-
-    def __setitem__(self, name: str, value: str | int) -> None:
-        del self[name]
-        self.add(name, value)
-
-    def __delitem__(self, name: str) -> None:
-        arguments = split_arguments(self._request.query)
-        kept = [argument for argument in arguments if argument[0] != name.encode()]
-        if len(kept) < len(arguments):
-            self._request.query = join_arguments(kept)
-
-    def add(self, name: str, value: str | int) -> None:
-        """Add an argument beside those of the same name."""
-        query = self._request.query
-        opening = query + b"&" if len(query) > 1 else b"?"
-        self._request.query = opening + escaped(name) + b"=" + escaped(str(value))
-
-    def clear(self) -> None:
-        self._request.query = b""
 
 
 class _View(Struct, eq=False):
