@@ -79,18 +79,21 @@ class Holding(Struct, eq=False):
 
     slots: Slots
     name: tuple[str, bool, str]
+    """The step, whether all proxies count together, and the key."""
     store_key: bytes
     held: int = 0
     in_memory: bool = False
     """Whether shared memory has a report of ours that must be kept true."""
     asking: bool = False
     outdated: bool = False
+    """Whether another call must follow the one in flight."""
     waiters: list[Ticket] = []
     renewal: asyncio.TimerHandle | None = None
 
     @property
     def _uses_redis(self) -> bool:
-        return self.name[1] and self.slots.stores.redis is not None
+        _, is_shared, _ = self.name
+        return is_shared and self.slots.stores.redis is not None
 
     def admit(self, ticket: Ticket) -> None:
         if self.held >= ticket.capacity and ticket.scope.on_failure != "allow":

@@ -24,6 +24,7 @@ class Waiter(Struct, eq=False):
     verdict: Verdict | None = None
     future: asyncio.Future[Reply | None] | None = None
     since: float = 0.0
+    """When its wait began, on the clock of `Deadlines`."""
 
     def fall_back(self) -> Verdict:
         """The verdict without Redis."""

@@ -71,7 +71,6 @@ class Limiter:
             fallbacks={"local": 0, "allow": 0, "deny": 0},
         )
         self.slots = Slots(self.stores)
-        self._phase = worker_index / settings.workers
         self._ledger = Ledger()
         self._meter_type = Meter
         self._meters: WeakValueDictionary[Terms, Meter] = WeakValueDictionary()
@@ -86,7 +85,7 @@ class Limiter:
                 async with asyncio.timeout(_LONGEST_START):
                     await redis.settled.wait()
         # Workers take their turns at different points of the second.
-        self._keep_house(1, 1.0 - self._phase)
+        self._keep_house(1, 1.0 - self.worker_index / self.settings.workers)
 
     def _keep_house(self, turn: int, next_in: float = 1.0) -> None:
         self._timer = asyncio.get_running_loop().call_later(next_in, self._keep_house, turn + 1)

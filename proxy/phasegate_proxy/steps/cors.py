@@ -10,9 +10,10 @@ from phasegate_proxy.memo import Memo
 from phasegate_proxy.request import Reply, Request
 from phasegate_proxy.steps.context import Action, StepContext
 
-_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
 _DEFAULT_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 _APPROVED = Reply(204)
+_ALLOW_ORIGIN = b"\r\nAccess-Control-Allow-Origin: "
 # Keys of `Request.notes`. All the `cors` steps of a location share them.
 _IS_PREFLIGHT, _IS_GRANTED = "cors preflight", "cors granted"
 
@@ -51,7 +52,7 @@ def build_response(settings: Cors, context: StepContext) -> Action:
     if settings.allow_credentials:
         always += b"\r\nAccess-Control-Allow-Credentials: true"
     on_preflight = (
-        _listing(b"Access-Control-Allow-Methods", settings.allow_methods or list(_METHODS))
+        _listing(b"Access-Control-Allow-Methods", settings.allow_methods or _METHODS)
         + _listing(b"Access-Control-Allow-Headers", settings.allow_headers)
         + b"\r\nAccess-Control-Max-Age: %d" % max_age_seconds(settings.max_age)
     )
@@ -59,11 +60,7 @@ def build_response(settings: Cors, context: StepContext) -> Action:
     def add_headers(request: Request) -> None:
         block, notes = request.response_headers, request.notes
         if origin := allowed_origin(request.received_headers):
-            block = b"%b\r\nAccess-Control-Allow-Origin: %b%b" % (
-                _without_cors(block),
-                origin,
-                always,
-            )
+            block = b"".join((_without_cors(block), _ALLOW_ORIGIN, origin, always))
             if settings.any_options or _IS_PREFLIGHT in notes:
                 block += on_preflight
             if _IS_PREFLIGHT in notes and not settings.allow_headers:
@@ -90,8 +87,8 @@ def _compile_origins(origins: list[str]) -> Callable[[bytes], bytes]:
     def allowed_origin(block: bytes) -> bytes:
         if len(sent := _origins[block]) != 1:
             return b""
-        origin = sent[0].rstrip()
-        return origin if origin.lower() in exact or fits_wildcard(origin.lower()) else b""
+        lower = sent[0].lower()
+        return sent[0] if lower in exact or fits_wildcard(lower) else b""
 
     return allowed_origin
 

@@ -34,5 +34,6 @@ def build(settings: Ip, context: StepContext) -> Action:
 
 
 def _sets(written: list[str], refs: NetworksRefs, secrets: Secrets) -> list[list[bytes]]:
+    """Each is the sorted edges of its ranges: an address with an odd number below it is inside."""
     packed = [pack(map(read_network, written)), *(secrets[ref.id] for ref in each(refs))]
     return [unpack(edges) for edges in packed if edges]
