@@ -28,7 +28,8 @@ class Provider(Echo):
             "/keys": {"keys": self.keys},
             "/.well-known/openid-configuration": self.discovery,
         }
-        body = self.document or json.dumps(documents[request.target]).encode()
+        usual = json.dumps(documents[request.target]).encode()
+        body = usual if self.document is None else self.document
         wire.respond(self.status, "Location: /keys", body=body)
 
     def policy(self, objects=(), **settings):
@@ -126,15 +127,28 @@ def test_every_algorithm_works_among_keys_that_are_passed_over(guard, provider):
     assert {proxy.ask("/", provider.bearer(signer)).status for signer in unfit} == {401}
 
 
+@pytest.mark.parametrize("unset", [{"alg": None}, {"use": None}, {"d": None}, {"key_ops": []}])
+def test_a_member_with_no_value_counts_as_absent(guard, provider, unset):
+    provider.keys = [K1.jwk() | unset]
+    assert guard(provider.policy()).ask("/", provider.bearer()).status == 200
+
+
+def test_the_log_says_when_no_key_fits_an_algorithm_for_signing(guard, provider, caplog):
+    provider.keys = [K1.jwk(alg="RSA-OAEP")]
+    assert guard(provider.policy()).ask("/", provider.bearer()).status == 401
+    assert "publishes no usable key" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("status", "document", "logged"),
     [
         (500, None, "answers 500"),
         (302, None, "answers 302"),
         (200, b"<html>", "is not a key set"),
+        (200, b"", "is not a key set"),
         (200, b" " * 2**21, "larger than"),
     ],
-    ids=["error", "redirect", "page", "huge"],
+    ids=["error", "redirect", "page", "empty", "huge"],
 )
 def test_without_keys_the_answer_is_503_until_they_come(
     guard, provider, caplog, status, document, logged

@@ -32,13 +32,18 @@ def read_key_set(document: bytes) -> list[TokenKey]:
     keys = []
     for entry in entries:
         with suppress(PyJWTError, KeyError, ValueError, TypeError, AttributeError):
-            signs = entry.get("use", "sig") == "sig" and "verify" in entry.get(
-                "key_ops", ["verify"]
-            )
-            if signs and "d" not in entry:
-                key = public_token_key(_KEY_TYPES[entry["kty"]](entry))
-                algorithms = tuple(
-                    name for name in key.algorithms if entry.get("alg", name) == name
-                )
-                keys.append(TokenKey(key.material, algorithms, entry.get("kid")))
+            keys.append(_signing_key(entry))
     return keys
+
+
+def _signing_key(written: dict[str, Any]) -> TokenKey:
+    # Some issuers write every member that a key can have, the unset ones as null or [].
+    entry = {name: value for name, value in written.items() if value not in (None, [])}
+    signs = entry.get("use", "sig") == "sig" and "verify" in entry.get("key_ops", ["verify"])
+    if not signs or "d" in entry:
+        raise ValueError("not a public key for signatures")
+    key = public_token_key(_KEY_TYPES[entry["kty"]](entry))
+    algorithms = tuple(name for name in key.algorithms if entry.get("alg", name) == name)
+    if not algorithms:
+        raise ValueError("not for an algorithm that fits it")
+    return TokenKey(key.material, algorithms, entry.get("kid"))

@@ -60,7 +60,7 @@ class KeySet:
         self._outbound = outbound
         self._now = now
         self._keys: list[TokenKey] = []
-        self._document = b""
+        self._document: bytes | None = None
         self._fetched = self._tried = -inf
         self._distance = MIN_DISTANCE
         self._is_failing = False
