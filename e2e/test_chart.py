@@ -239,6 +239,7 @@ def test_the_longest_release_names_give_valid_distinct_names(render):
         ({"redis": {"external": {"url": "cache:6379"}}}, "url"),
         ({"proxy": {"trustedProxies": ["anyone"]}}, "trustedProxies"),
         ({"watchNamespaces": ["a"], "defaultCertificate": "b/tls"}, "defaultCertificate must be"),
+        ({"watchNamespaces": ["a"], "nginxCompat": True}, "nginxConfigMap (ingress-nginx/"),
         ({"proxy": {"proxyProtocol": True}}, "needs proxy.trustedProxies"),
         ({"proxy": {"kind": "DaemonSet", "autoscaling": {"enabled": True}}}, "needs proxy.kind"),
     ],

@@ -1,9 +1,14 @@
 {{- $name := include "phasegate.name" . }}
 {{- $component := list . "operator" }}
 {{- $operator := .Values.operator }}
-{{- if and .Values.defaultCertificate .Values.watchNamespaces }}
-{{- if not (has (dir .Values.defaultCertificate) (append .Values.watchNamespaces .Release.Namespace)) }}
+{{- if .Values.watchNamespaces }}
+{{- $watched := append .Values.watchNamespaces .Release.Namespace }}
+{{- if and .Values.defaultCertificate (not (has (dir .Values.defaultCertificate) $watched)) }}
 {{- fail "defaultCertificate must be in the release's namespace or in one of watchNamespaces." }}
+{{- end }}
+{{- $nginxConfigMap := .Values.nginxConfigMap | default "ingress-nginx/ingress-nginx-controller" }}
+{{- if and .Values.nginxCompat (not (has (dir $nginxConfigMap) $watched)) }}
+{{- fail (printf "nginxConfigMap (%s) must be in the release's namespace or in one of watchNamespaces." $nginxConfigMap) }}
 {{- end }}
 {{- end }}
 apiVersion: apps/v1
