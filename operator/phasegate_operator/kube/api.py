@@ -127,7 +127,8 @@ class Api:
             ):
                 content = await response.read()
         except (aiohttp.ClientError, OSError) as error:
-            raise ApiError(f"{self._server} does not answer ({error or 'timed out'})") from None
+            cause = str(error) or "timed out"
+            raise ApiError(f"{self._server} does not answer ({cause})") from None
         try:
             reply = msgspec.json.decode(shallow(content), type=dict[str, Any])
         except msgspec.DecodeError:
