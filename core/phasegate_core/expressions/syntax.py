@@ -18,7 +18,7 @@ def code_of(source: str) -> str:
 
 def use_of_claims(source: str) -> Literal["needs", "tests"] | None:
     """An expression only tests `claims` if it provides for a claim's absence anywhere."""
-    code = code_of(source)
+    code = code_of(source) if "claims" in source else ""
     mentions = len(_CLAIMS.findall(code))
     if not mentions:
         return None

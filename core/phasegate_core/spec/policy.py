@@ -1,6 +1,7 @@
 """The GatewayPolicy spec: its targets and the step kinds that each phase accepts."""
 
 from collections.abc import Iterator
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -35,43 +36,49 @@ Assignments = Annotated[
 ]
 
 
-class Step(Spec, frozen=True, kw_only=True):
+class Step(Spec, frozen=True, kw_only=True, dict=True):
     """One kind of step, and the fields that all steps have."""
 
     name: Annotated[Name | None, doc("Names the step in logs, and identifies its counters.")] = None
     when: Annotated[Condition | None, doc("Runs the step only if this is true.")] = None
     on_deny: OnDeny | None = None
 
-    def _kinds(self) -> dict[str, Any]:
-        """Every kind that this phase accepts, with its settings or None."""
-        names = zip(self.__struct_encode_fields__, self.__struct_fields__, strict=True)
+    @cached_property
+    def _given(self) -> dict[str, Any]:
+        """The settings of each kind that it has. A valid step has one."""
         return {
-            kind: getattr(self, attribute)
-            for kind, attribute in names
-            if attribute not in Step.__struct_fields__
+            kind: settings
+            for kind, attribute in _kinds(type(self)).items()
+            if (settings := getattr(self, attribute)) is not None
         }
 
     @property
     def kind(self) -> str:
-        return next(kind for kind, settings in self._kinds().items() if settings is not None)
+        return next(iter(self._given))
 
     @property
     def settings(self) -> Any:
-        return self._kinds()[self.kind]
+        return self._given[self.kind]
 
     @property
     def is_guard(self) -> bool:
         return self.kind in ("require", "anyOf") or getattr(self.settings, "guard", False)
 
     def problems(self) -> Iterator[tuple[str, str]]:
-        kinds = self._kinds()
-        given = [kind for kind, settings in kinds.items() if settings is not None]
+        given = self._given
         if not given:
-            yield "", f"needs one of: {', '.join(kinds)}"
+            yield "", f"needs one of: {', '.join(_kinds(type(self)))}"
         elif len(given) > 1:
             yield "", f"has {' and '.join(given)}; give each its own step, starting with `-`"
         elif self.on_deny and not self.is_guard:
             yield "onDeny", f"a {self.kind} step never refuses a request"
+
+
+@cache
+def _kinds(cls: type[Step]) -> dict[str, str]:
+    """Every kind that a phase accepts, with the attribute that holds its settings."""
+    names = zip(cls.__struct_encode_fields__, cls.__struct_fields__, strict=True)
+    return {kind: attribute for kind, attribute in names if attribute not in Step.__struct_fields__}
 
 
 class RewriteStep(Step, frozen=True, kw_only=True):

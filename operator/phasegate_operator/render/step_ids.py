@@ -13,7 +13,8 @@ from phasegate_core.spec.policy import PolicySpec, Step
 
 def identified_steps(policy_id: str, spec: PolicySpec) -> Iterator[snapshot.Step]:
     for phase in PHASES:
-        steps = spec.steps(phase)
+        if not (steps := spec.steps(phase)):
+            continue
         spelt = [msgspec.to_builtins(step) for step in steps]
         ids, seen = {}, Counter[str]()
         # Steps that count the same thing are numbered by content, not by position.
