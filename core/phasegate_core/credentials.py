@@ -20,6 +20,8 @@ MIN_SIGNING_KEY_BYTES = 16
 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19
+"""As many digits as 2**63 has. Looking for them is quicker than walking the claims."""
+# Also what was meant as an object and is not JSON, lest it be taken for a credential.
 _OBJECT = re.compile(rb"""(?:\xef\xbb\xbf)?\s*\{\s*["'}]|\{[^}]*:\s""").match
 _DIGEST = re.compile(r"sha256:([0-9a-fA-F]{64})").fullmatch
 

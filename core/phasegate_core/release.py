@@ -1,3 +1,5 @@
+"""The installed version of Phasegate."""
+
 from functools import cache
 from importlib.metadata import version
 

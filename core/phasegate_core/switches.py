@@ -31,7 +31,8 @@ class _Written(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 class Switches(Struct, frozen=True):
     dictionaries: Mapping[str, Mapping[str, Switch]] = {}
-    wall_clock: Callable[[], float] = float
+    wall_clock: Callable[[], float] = lambda: 0.0
+    """Needed only beside `dictionaries`."""
 
     def get(self, dictionary: str, key: str) -> bool | int | float | str | None:
         entries = self.dictionaries.get(dictionary)

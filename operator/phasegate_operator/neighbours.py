@@ -35,7 +35,7 @@ class Neighbours:
     def is_their_policy(self, key: ObjectKey) -> bool:
         """Whether this is another release's platform policy."""
         return (
-            key.kind == "GatewayPolicy"
+            key.is_policy
             and key.namespace != self._options.namespace
             and key.namespace in self._namespaces.values()
         )

@@ -190,7 +190,7 @@ def _struct_reader(cls: type) -> Reader:
         part = cls(**values)
         if isinstance(part, Spec):
             reading.parts.append((path, part))
-            if whole:
+            if whole:  # a part's own checks may assume that each of its fields is valid
                 reading.mistakes += _mistakes(path, part.problems)
         return part
 

@@ -76,12 +76,15 @@ class Renderer:
         self._wanted: dict[ObjectKey, bool] = {}
         self._solver_services: Links[ObjectKey, ObjectKey] = Links()
         self._sources: dict[ObjectKey, ObjectKey] = {}
+        """The object whose annotations each derived policy stands for."""
         self._aliases: Links[str, str] = Links()
+        """The host that each alias copies."""
         self._host_policies: Links[str, str] = Links()
         self._snapshot = Snapshot()
         self._statuses: dict[ObjectKey, Status] = {}
 
     def keys(self, kind: str) -> list[ObjectKey]:
+        """The objects of this kind that it holds."""
         return list(self._tables.keys[kind])
 
     def memory(self) -> Memory:

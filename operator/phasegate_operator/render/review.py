@@ -22,7 +22,7 @@ def review(
 ) -> Rendered:
     found = {k: read_data(k.kind, each, []) for k, each in fetched.items() if each is not None}
     data = ChainMap(found, tables.data)
-    if key.kind == "GatewayPolicy":
+    if key.is_policy:
         outside: list[Problem] = []
         read_envelope(manifest, outside)
         revision = Revision(key, manifest.get("spec"), outside, tables.settings.namespace)

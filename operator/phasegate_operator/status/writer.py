@@ -71,7 +71,7 @@ class StatusWriter:
             self._unacknowledged.pop(key, None)
             if verdict:
                 self._verdicts[key] = verdict
-                if key.kind == "GatewayPolicy":
+                if key.is_policy:
                     self._unacknowledged[key] = self._feed.version
                     if not any(map(_misses_target, verdict.problems)):
                         self._once_ours.add(key)
@@ -82,7 +82,7 @@ class StatusWriter:
         if addresses != self._addresses:
             self._addresses, changed = addresses, self._verdicts
         if self._neighbours:  # Two releases would answer each other's writes for ever.
-            changed = (key for key in changed if key.kind != "GatewayPolicy")
+            changed = (key for key in changed if not key.is_policy)
         for key in itertools.chain(verdicts, changed):
             if key in self._verdicts:
                 self._look_at(key)
@@ -103,7 +103,7 @@ class StatusWriter:
         if self._shadow and key.kind == "Ingress":
             return
         verdict = self._verdicts.get(key)
-        urgent = key.kind == "GatewayPolicy" or (verdict and verdict.problems)
+        urgent = key.is_policy or (verdict and verdict.problems)
         (self._urgent if urgent else self._routine)[key] = None
         self.wake.set()
 
@@ -130,7 +130,7 @@ class StatusWriter:
             # An Ingress that has left our class loses our addresses, but nobody else's.
             wanted = self._addresses if verdict else [a for a in shown if a not in self._addresses]
             return None if shown == wanted else {"loadBalancer": {"ingress": wanted or None}}
-        if key.kind != "GatewayPolicy" or verdict is None:
+        if not key.is_policy or verdict is None:
             return None
         metadata = manifest["metadata"]
         if (verdict.uid, verdict.generation) != (metadata["uid"], metadata["generation"]):
