@@ -317,6 +317,8 @@ CLIENT_CHECK = {"clientCertificate": {"caSecretRef": {"name": "tls", "key": "tls
 SPECS = [
     {"access": GUARD},
     {"acess": GUARD},
+    {"access": [{"require": "claims.admin"}]},
+    {"access": [{"externalAuth": {"url": "http://auth.example.com/"}}]},
     {"priority": 1, "content": {"respond": {}}},
     {"content": {"proxy": {"mirror": {"service": {"name": "api", "port": 80}}}}},
     {"response": [{"headers": {"set": {"a": "{{"}}}]},

@@ -40,8 +40,7 @@ class KeyPairRef(DataRef, frozen=True, kw_only=True):
         """As PEM, with the certificate that matches the key first."""
         from phasegate_core import x509
 
-        key = secrets[f"{self.name}/tls.key"]
-        return x509.chain_for(key, secrets[f"{self.name}/tls.crt"]), key
+        return x509.key_pair(secrets[f"{self.name}/tls.crt"], secrets[f"{self.name}/tls.key"])
 
     def secret_problems(self, secrets: Secrets) -> Iterator[tuple[str, str]]:
         try:

@@ -52,9 +52,10 @@ def check_certificate(field: str, secret: ObjectKey, data: Data) -> Problem | No
 def _find(secret: ObjectKey, data: Data) -> Certificate | Problem:
     if secret not in data:
         return Problem("warning", "RefNotFound", "", f"{secret} was not found")
-    from phasegate_operator.render.key_pairs import load_key_pair  # cryptography loads slowly
+    from phasegate_core import x509  # cryptography loads slowly
 
     try:
-        return load_key_pair(data[secret])
+        chain, key = x509.key_pair(*(data[secret].get(n, b"") for n in ("tls.crt", "tls.key")))
+        return Certificate(chain=chain, key=key)
     except ValueError as error:
         return Problem("error", "InvalidRef", "", f"{secret} {error}")
