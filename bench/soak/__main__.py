@@ -24,6 +24,8 @@ from e2e.harness.tools import tool
 
 Act = Callable[[], None]
 
+_SHORT_SECONDS = 600
+
 
 def inflict(faults: list[Act], recover: Act, seconds: float, early_only: Act | None = None) -> None:
     """Each fault in turn, at least once."""
@@ -58,12 +60,14 @@ async def soak(system: System, seconds: float) -> list[Finding]:
                 resources.sample()
                 await asyncio.sleep(0.25)
             stop.set()
+    # A stall opens two connections for each request, which a short run gives no time to expire.
+    pooled = 2 * traffic.most_in_flight if seconds < _SHORT_SECONDS else 0
     trespassers = json.loads(system.proxies[0].request("/trespassers", OPEN).body)
     return [
         *verdicts.on_requests(traffic, faults),
         Finding(not trespassers, f"past a guard in {churn.edits} edits: {trespassers or 'none'}"),
         *verdicts.on_limits(traffic, faults),
-        *resources.findings(),
+        *resources.findings(pooled),
         *[finding async for finding in overload(system.proxies[0], min(30, 3 + seconds / 60))],
         *verdicts.on_logs(system.folder),
     ]

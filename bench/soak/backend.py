@@ -1,4 +1,4 @@
-"""The backend: `python -m bench.soak.backend PORT...`. It echoes, and counts trespassers."""
+"""`python -m bench.soak.backend ADDRESS PORT...` echoes, and counts trespassers."""
 
 import asyncio
 import sys
@@ -11,7 +11,7 @@ FORBIDDEN = "X-Forbidden"
 """Marks a request that a guard must stop."""
 
 
-async def serve(ports: list[int]) -> None:
+async def serve(address: str, ports: list[int]) -> None:
     trespassers = []
 
     async def answer(request: web.BaseRequest) -> web.StreamResponse:
@@ -32,9 +32,9 @@ async def serve(ports: list[int]) -> None:
     runner = web.ServerRunner(web.Server(answer, access_log=None))
     await runner.setup()
     for port in ports:
-        await web.TCPSite(runner, "127.0.0.1", port).start()
+        await web.TCPSite(runner, address, port).start()
     await asyncio.Event().wait()
 
 
 if __name__ == "__main__":
-    uvloop.run(serve([int(port) for port in sys.argv[1:]]))
+    uvloop.run(serve(sys.argv[1], [int(port) for port in sys.argv[2:]]))

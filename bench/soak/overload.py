@@ -50,7 +50,7 @@ async def overload(proxy: Proxy, seconds: float) -> AsyncIterator[Finding]:
             await asyncio.gather(*(fetch() for _ in range(10)))
         capacity = 100 / (_cpu_seconds(proxy) - before)
 
-        health = f"http://127.0.0.1:{proxy.admin_port}/healthz"
+        health = f"http://{proxy.machine.address}:{proxy.admin_port}/healthz"
         outcomes, probes = await asyncio.gather(
             offer(2 * capacity, 15 + seconds), offer(5, 15 + seconds, health)
         )

@@ -34,8 +34,11 @@ class Resources:
                     (memory_mib(pid), len(os.listdir(f"/proc/{pid}/fd")))
                 )
 
-    def findings(self) -> Iterator[Finding]:
-        """Compares the second quarter of each life with the last. The first is for warming up."""
+    def findings(self, pooled: int) -> Iterator[Finding]:
+        """Compares the second quarter of each life with the last. The first is for warming up.
+
+        `pooled` is how many connections a worker may still be keeping from a stall.
+        """
         for name, pid in self._processes():
             samples = self._samples[name, pid]
             quarter = max(1, len(samples) // 4)
@@ -43,7 +46,8 @@ class Resources:
                 map(statistics.median, zip(*part, strict=True))
                 for part in (samples[quarter : 2 * quarter], samples[-quarter:])
             )
+            slack = _FILES_OF_SLACK + (pooled if name == "worker" else 0)
             yield Finding(
-                late_mib <= mib + _MIB_OF_SLACK and late_files <= files + _FILES_OF_SLACK,
+                late_mib <= mib + _MIB_OF_SLACK and late_files <= files + slack,
                 f"{name}: {mib:.0f} to {late_mib:.0f} MiB, {files:.0f} to {late_files:.0f} files",
             )

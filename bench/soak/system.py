@@ -6,19 +6,35 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
+from typing import NamedTuple
 
+from bench.soak.network import HOME, Network
 from e2e.harness import manifests
 from e2e.harness.credentials import TokenIssuer, authority
 from e2e.harness.gateway import Proxy
 from e2e.harness.kube import Cluster, Operator
-from e2e.harness.processes import Process, free_port
+from e2e.harness.processes import Machine, Process, free_port
 from e2e.harness.redis import RedisCluster
 from e2e.harness.tools import REPOSITORY
 
 OPEN, GUARDED, COSTLY = "open.test", "guarded.test", "costly.test"
+
+
+class Limit(NamedTuple):
+    requests: int
+    seconds: int
+    on_store_failure: str
+
+    @property
+    def step(self) -> manifests.Manifest:
+        window = {"requests": self.requests, "per": f"{self.seconds}s"}
+        return {"rateLimit": {**window, "onStoreFailure": self.on_store_failure}}
+
+
 LIMITS = {
-    "exact.test": {"requests": 10, "per": "1s", "onStoreFailure": "local"},
-    "leased.test": {"requests": 25, "per": "1s", "onStoreFailure": "deny"},
+    "exact.test": Limit(10, 1, "local"),
+    "leased.test": Limit(25, 1, "deny"),
+    "long.test": Limit(24, 3, "deny"),  # one window holds grants of an old primary and a new
 }
 JWT = {"jwt": {"secretRef": {"name": "keys", "key": "public.pem"}}}
 
@@ -32,7 +48,7 @@ def revised(revision: int) -> dict[str, manifests.Manifest]:
     return {
         OPEN: {"access": [{"concurrencyLimit": {"max": 10_000 + revision}}], **stamp},
         GUARDED: {"access": [JWT, _ADMINS_ONLY], **stamp},
-        **{host: {"access": [{"rateLimit": limit}], **stamp} for host, limit in LIMITS.items()},
+        **{host: {"access": [limit.step], **stamp} for host, limit in LIMITS.items()},
     }
 
 
@@ -41,39 +57,51 @@ class System(ExitStack):
         super().__init__()
         self.folder = folder
         self.issuer = TokenIssuer()
-        self.endpoints = [SimpleNamespace(host="127.0.0.1", port=free_port()) for _ in range(2)]
+        self.endpoints = [SimpleNamespace(host=HOME.address, port=free_port()) for _ in range(2)]
         self.proxies: list[Proxy] = []
         """Those that a load balancer would send to. The first is never killed."""
+        self._network = self.enter_context(Network())
+        self._operator_machine = self._network.add_machine()
         self._feed_port = free_port()
         self._numbers = itertools.count()
 
     def start(self) -> None:
         ports = [endpoint.port for endpoint in self.endpoints]
-        command = [sys.executable, "-m", "bench.soak.backend", *ports]
+        command = [sys.executable, "-m", "bench.soak.backend", HOME.address, *ports]
         backend = self.enter_context(Process(command, self.folder / "backend.log", cwd=REPOSITORY))
+        add_machine = self._network.add_machine
+        self.redis = RedisCluster(
+            replicas=1, node_timeout=1.5, user="soak", password="soak", next_machine=add_machine
+        )
         with ThreadPoolExecutor() as threads:
-            redis = threads.submit(self.enter_context, RedisCluster(replicas=1, node_timeout=1.5))
-            self.cluster = self.enter_context(Cluster(self.folder / "cluster"))
+            redis_start = threads.submit(self.enter_context, self.redis)
+            self.cluster = self.enter_context(Cluster(self.folder / "cluster", HOME.address))
             self.cluster.install_crds()
             self._create_objects()
             self.start_operator()
-            self.redis = redis.result()
-            self.proxies += threads.map(self.new_proxy, (1, 2))
-        backend.wait_for_port(ports[-1])
+            redis_start.result()
+            self.proxies += threads.map(self.new_proxy, (add_machine(), add_machine()), (1, 2))
+        backend.wait_for_port(ports[-1], HOME.address)
 
     def start_operator(self) -> None:
-        log = f"operator-{next(self._numbers)}.log"
-        operator = Operator(self.folder, self.cluster.kubeconfig(), port=self._feed_port, log=log)
+        operator = Operator(
+            self.folder,
+            self.cluster.kubeconfig(),
+            port=self._feed_port,
+            log=f"operator-{next(self._numbers)}.log",
+            machine=self._operator_machine,
+        )
         self.callback(operator.process.kill)
         self.operator = operator.wait_ready()
 
-    def new_proxy(self, workers: int) -> Proxy:
+    def new_proxy(self, machine: Machine, workers: int) -> Proxy:
         proxy = Proxy(
             self.folder / f"proxy-{next(self._numbers)}",
             *("proxy", "--operator", self.operator.url, "--redis", self.redis.url),
-            *("--access-log", "/dev/null", "--drain-delay=0s"),
+            *("--access-log", "/dev/null"),
             workers=workers,
             env=self.operator.environment,
+            machine=machine,
         )
         return self.enter_context(proxy).wait_ready()
 

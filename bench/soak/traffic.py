@@ -34,12 +34,17 @@ class Failure(NamedTuple):
     error: Exception
 
 
+def _https(proxy: Proxy) -> str:
+    return f"https://{proxy.machine.address}:{proxy.https_port}"
+
+
 class Traffic(AsyncExitStack):
     def __init__(self, system: System, churn: Churn) -> None:
         super().__init__()
         self.sent = Counter[str]()
         self.failures: list[Failure] = []
         self.limited: defaultdict[str, list[Outcome]] = defaultdict(list)
+        self.most_in_flight = self._in_flight = 0
         self._system, self._churn = system, churn
         self._chance = random.Random(0)
         self._users = [system.issuer.bearer(f"user-{n}", role="user", exp=2**32) for n in range(50)]
@@ -64,7 +69,7 @@ class Traffic(AsyncExitStack):
             "intruder": (20, self._intruder),
             "fleeting host": (20, self._fleeting),
             **{
-                host: (2 * limit["requests"], partial(self._limit, host))
+                host: (2 * limit.requests / limit.seconds, partial(self._limit, host))
                 for host, limit in LIMITS.items()
             },
         }
@@ -82,11 +87,14 @@ class Traffic(AsyncExitStack):
         self, kind: str, send: Callable[[Proxy], Awaitable[object]], proxy: Proxy
     ) -> None:
         self.sent[kind] += 1
+        self._in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self._in_flight)
         sent = time.monotonic()
         try:
             await send(proxy)
         except (aiohttp.ClientError, OSError, WrongAnswerError) as error:
             self.failures.append(Failure(kind, proxy, sent, time.monotonic(), error))
+        self._in_flight -= 1
 
     async def _fetch(
         self,
@@ -116,14 +124,14 @@ class Traffic(AsyncExitStack):
         await self._fetch(proxy.url + target, OPEN, body=target.encode())
 
     async def _handshake(self, proxy: Proxy) -> None:
-        await self._fetch(f"https://127.0.0.1:{proxy.https_port}/", OPEN, body=b"/", fresh=True)
+        await self._fetch(f"{_https(proxy)}/", OPEN, body=b"/", fresh=True)
 
     async def _upload(self, proxy: Proxy) -> None:
         data = self._chance.randbytes(self._chance.randint(1, 200_000))
         await self._fetch(proxy.url, OPEN, body=data, data=data)
 
     async def _download(self, proxy: Proxy) -> None:
-        await self._fetch(f"https://127.0.0.1:{proxy.https_port}/download", OPEN, body=DOWNLOAD)
+        await self._fetch(f"{_https(proxy)}/download", OPEN, body=DOWNLOAD)
 
     async def _web_socket(self, proxy: Proxy) -> None:
         """It stays open through many edits."""
@@ -142,7 +150,7 @@ class Traffic(AsyncExitStack):
             *(tool("curl"), "--silent", "--insecure", "--http2", "--parallel", "--noproxy", "*"),
             *("--max-time", str(PATIENCE.total), "--out-null"),
             *("--write-out", "%{http_version}:%{http_code} "),
-            *("--resolve", f"{OPEN}:{proxy.https_port}:127.0.0.1"),
+            *("--resolve", f"{OPEN}:{proxy.https_port}:{proxy.machine.address}"),
             f"https://{OPEN}:{proxy.https_port}/[1-5]",
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.DEVNULL,

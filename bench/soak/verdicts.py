@@ -38,17 +38,20 @@ def on_requests(traffic: Traffic, faults: Faults) -> Iterator[Finding]:
 def on_limits(traffic: Traffic, faults: Faults) -> Iterator[Finding]:
     """A `local` fallback may add one allowance to a window, and a failover another."""
 
-    def meets_failover(outcome: Outcome) -> bool:
-        return any(began - 1 < outcome.sent < ended + 1 for began, ended in faults.failovers)
+    def meets_failover(outcome: Outcome, window: float) -> bool:
+        return any(
+            began < outcome.answered and outcome.sent < ended + window
+            for began, ended in faults.failovers
+        )
 
-    for host, limit in LIMITS.items():
-        outcomes, allowance = traffic.limited[host], limit["requests"]
-        bound = allowance * (2 if limit["onStoreFailure"] == "local" else 1)
-        calm = surely_within([each for each in outcomes if not meets_failover(each)], 1)
-        overall = surely_within(outcomes, 1)
+    for host, (allowance, seconds, on_store_failure) in LIMITS.items():
+        outcomes = traffic.limited[host]
+        bound = allowance * (2 if on_store_failure == "local" else 1)
+        apart = [each for each in outcomes if not meets_failover(each, seconds)]
+        calm, overall = surely_within(apart, seconds), surely_within(outcomes, seconds)
         yield Finding(
             allowance / 2 < calm <= bound and overall <= bound + allowance,
-            f"{allowance} a second, {limit['onStoreFailure']}: the busiest second had {calm} "
+            f"{allowance} in {seconds} s, {on_store_failure}: the busiest window had {calm} "
             f"(bound {bound}), with failovers {overall} (bound {bound + allowance})",
         )
 

@@ -1,23 +1,23 @@
 """A Phasegate proxy as a child process, and a client for it."""
 
 import json
-import socket
 import ssl
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from e2e.harness import manifests
+from e2e.harness.component import Component
 from e2e.harness.credentials import trusting_context
 from e2e.harness.manifests import HOST, Manifests
-from e2e.harness.processes import PHASEGATE, Process, free_port, wait_until
-from e2e.harness.wire import PATIENCE, Message, Wire
+from e2e.harness.processes import LOOPBACK, PHASEGATE, Machine, Process, free_port, wait_until
+from e2e.harness.wire import Message, Wire
 
 _REVISION_HOST = "revision.harness.test"
 
 
-class Proxy:
-    """Starts `phasegate ARGUMENTS...` on free loopback ports."""
+class Proxy(Component):
+    """Starts `phasegate ARGUMENTS...` on free ports."""
 
     def __init__(
         self,
@@ -26,48 +26,36 @@ class Proxy:
         workers: int = 1,
         env: Mapping[str, str] | None = None,
         program: Sequence[object] = PHASEGATE,
+        machine: Machine = LOOPBACK,
     ) -> None:
+        super().__init__(machine)
         self.folder, self.workers = folder, workers
-        self.http_port, self.https_port, self.admin_port = free_port(), free_port(), free_port()
-        self.url = f"http://127.0.0.1:{self.http_port}"
+        self.http_port, self.https_port = free_port(), free_port()
+        self.url = f"http://{machine.address}:{self.http_port}"
         self._access_log = folder / "access.log"
         defaults = {
-            "--http": f"127.0.0.1:{self.http_port}",
-            "--https": f"127.0.0.1:{self.https_port}",
-            "--admin": f"127.0.0.1:{self.admin_port}",
+            "--http": f"{machine.address}:{self.http_port}",
+            "--https": f"{machine.address}:{self.https_port}",
+            "--admin": f"{machine.address}:{self.admin_port}",
             "--workers": workers,
             "--access-log": self._access_log,
             "--drain-delay": "0s",
         }
         options = [f"{name}={value}" for name, value in defaults.items() if name not in arguments]
-        self.process = Process(
-            [*program, *arguments, *options], folder / "phasegate.log", env=env, cwd=folder
-        )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.process.stop()
-
-    def admin(self, path: str) -> Message:
-        with Wire(socket.create_connection(("127.0.0.1", self.admin_port), PATIENCE)) as wire:
-            return wire.request(path, "localhost")
-
-    def wait_ready(self) -> Self:
-        self.process.wait_until(lambda: self.admin("/readyz").status == 200, "readiness")
-        return self
+        command = [*machine.launcher, *program, *arguments, *options]
+        self.process = Process(command, folder / "phasegate.log", env=env, cwd=folder)
 
     def connect(self) -> Wire:
-        return Wire(socket.create_connection(("127.0.0.1", self.http_port), PATIENCE))
+        return Wire(self.dial(self.http_port))
 
     def connect_tls(
         self, name: str | None = HOST, context: ssl.SSLContext | None = None, **options: Any
     ) -> Wire:
         """Without a `context`, any certificate is accepted."""
-        sock = socket.create_connection(("127.0.0.1", self.https_port), PATIENCE)
         context = context or trusting_context()
-        return Wire(context.wrap_socket(sock, server_hostname=name, **options))
+        return Wire(
+            context.wrap_socket(self.dial(self.https_port), server_hostname=name, **options)
+        )
 
     def request(self, target: str = "/", host: str = HOST, **options: Any) -> Message:
         """One request on a new connection. Takes `method`, `headers` and `body`."""

@@ -1,10 +1,9 @@
-"""A real kube-apiserver and etcd on loopback, and Phasegate's operator as a child process."""
+"""A real kube-apiserver and etcd, and Phasegate's operator as a child process."""
 
 import base64
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import uuid
 from collections.abc import Sequence
@@ -15,11 +14,11 @@ import urllib3
 import yaml
 
 from e2e.harness import credentials
+from e2e.harness.component import Component
 from e2e.harness.gateway import Proxy
 from e2e.harness.manifests import NAMESPACE, Manifest, Manifests, to_yaml
-from e2e.harness.processes import PHASEGATE, Process, free_port, wait_until
+from e2e.harness.processes import LOOPBACK, PHASEGATE, Machine, Process, free_port, wait_until
 from e2e.harness.tools import REPOSITORY, tool
-from e2e.harness.wire import PATIENCE, Message, Wire
 from phasegate_operator.kube.api import collection_path
 from phasegate_operator.kube.nesting import shallow
 from phasegate_operator.render import API_VERSIONS
@@ -31,8 +30,8 @@ _ETCD_ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"}  # etcd 3.4 asks for this
 class Cluster:
     """Has no controllers and no nodes. User `admin` may do anything, `limited` what RBAC allows."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, address: str = LOOPBACK.address) -> None:
+        self.folder, self._address = folder, address
         self.port = free_port()
         self._etcd = f"http://127.0.0.1:{free_port()}"
         self._tokens = {user: uuid.uuid4().hex for user in ("admin", "limited")}
@@ -66,7 +65,7 @@ class Cluster:
         self._processes.callback(etcd.kill)
 
     def start_api_server(self) -> None:
-        identity = self._authority.issue("127.0.0.1", use_rsa=True)
+        identity = self._authority.issue(self._address, use_rsa=True)
         certificate, key = identity.save(self.folder, "server")
         tokens = self.folder / "tokens.csv"
         tokens.write_text(
@@ -75,7 +74,7 @@ class Cluster:
         )
         command = [
             *(tool("kube-apiserver"), "--etcd-servers", self._etcd, "--secure-port", self.port),
-            *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"),
+            *("--bind-address", self._address, "--advertise-address", self._address),
             *("--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16"),
             *("--tls-cert-file", certificate, "--tls-private-key-file", key),
             *("--token-auth-file", tokens, "--authorization-mode=RBAC"),
@@ -94,7 +93,7 @@ class Cluster:
 
     def kubeconfig(self, user: str = "admin", port: int | None = None) -> Path:
         server = {
-            "server": f"https://127.0.0.1:{port or self.port}",
+            "server": f"https://{self._address}:{port or self.port}",
             "certificate-authority-data": base64.b64encode(self._authority.pem).decode(),
         }
         config = {
@@ -170,7 +169,7 @@ class Cluster:
         headers = {"Authorization": f"Bearer {self._tokens['admin']}"}
         if method == "PATCH":
             headers["Content-Type"] = "application/merge-patch+json"
-        url = f"https://127.0.0.1:{self.port}{path}"
+        url = f"https://{self._address}:{self.port}{path}"
         content = {"body" if isinstance(body, bytes) else "json": body}
         return self._http.request(method, url, headers=headers, **content)
 
@@ -210,8 +209,8 @@ class Cluster:
         return [event for event in events if event["involvedObject"]["name"] == name]
 
 
-class Operator:
-    """Starts `phasegate operator ARGUMENTS...` on free loopback ports."""
+class Operator(Component):
+    """Starts `phasegate operator ARGUMENTS...` on free ports."""
 
     def __init__(
         self,
@@ -220,31 +219,19 @@ class Operator:
         *arguments: object,
         port: int | None = None,
         log: str = "operator.log",
+        machine: Machine = LOOPBACK,
     ) -> None:
-        self.port, self.admin_port = port or free_port(), free_port()
-        self.url = f"https://127.0.0.1:{self.port}"
+        super().__init__(machine)
+        self.port, address = port or free_port(), machine.address
+        self.url = f"https://{address}:{self.port}"
         self.environment = {"XDG_STATE_HOME": str(folder / "state")}
         self.credentials = folder / "state" / "phasegate" / f"feed-{self.port}"
-        ports = f"--feed=127.0.0.1:{self.port}", f"--admin=127.0.0.1:{self.admin_port}"
+        ports = f"--feed={address}:{self.port}", f"--admin={address}:{self.admin_port}"
         self.process = Process(
-            [*PHASEGATE, "operator", *ports, *arguments],
+            [*machine.launcher, *PHASEGATE, "operator", *ports, *arguments],
             folder / log,
             env={"KUBECONFIG": str(kubeconfig), **self.environment},
         )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.process.stop()
-
-    def admin(self, path: str) -> Message:
-        with Wire(socket.create_connection(("127.0.0.1", self.admin_port), PATIENCE)) as wire:
-            return wire.request(path, "localhost")
-
-    def wait_ready(self) -> Self:
-        self.process.wait_until(lambda: self.admin("/readyz").status == 200, "readiness")
-        return self
 
     def metric(self, name: str) -> float:
         lines = self.admin("/metrics").body.decode().splitlines()
@@ -253,6 +240,6 @@ class Operator:
 
     def proxy(self, folder: Path, *arguments: object, via: int | None = None) -> Proxy:
         """A proxy of the same user. Unless it goes `via` a relay, it finds its own credentials."""
-        url = f"https://127.0.0.1:{via or self.port}"
+        url = f"https://{self.machine.address}:{via or self.port}"
         options = [f"--credentials={self.credentials}"] if via else []
         return Proxy(folder, "proxy", "--operator", url, *options, *arguments, env=self.environment)

@@ -13,7 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -26,6 +26,17 @@ _untried_ports = iter(random.SystemRandom().sample(_PORTS, len(_PORTS)))
 
 started: list["Process"] = []
 """The processes whose output a failing test should show."""
+
+
+class Machine(NamedTuple):
+    """Where a process runs. Only the soak has others than `LOOPBACK`."""
+
+    address: str
+    launcher: tuple[str, ...] = ()
+    """Put before a command, it runs the command there."""
+
+
+LOOPBACK = Machine("127.0.0.1")
 
 
 @functools.cache

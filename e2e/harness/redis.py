@@ -1,4 +1,4 @@
-"""Real Redis servers on loopback: one alone, or a cluster.
+"""Real Redis servers: one alone, or a cluster.
 
 with RedisCluster(replicas=1, password="secret") as redis:
     start_proxy("--redis", redis.url)
@@ -8,6 +8,7 @@ with RedisCluster(replicas=1, password="secret") as redis:
 import signal
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -18,7 +19,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
 from redis.crc import key_slot
 from redis.retry import Retry
 
-from e2e.harness.processes import Process, free_port, wait_until
+from e2e.harness.processes import LOOPBACK, Machine, Process, free_port, wait_until
 from e2e.harness.tools import tool
 
 # Exactly what docs/rate-limiting.md tells users to grant.
@@ -28,9 +29,12 @@ ACL = "~phasegate:* +eval +evalsha +get +set +del +time +ping +select +asking +c
 class RedisNode:
     """One server process. It keeps no data across a restart."""
 
-    def __init__(self, program: str, folder: Path, options: list[str], client: dict[str, Any]):
+    def __init__(
+        self, machine: Machine, command: list[object], folder: Path, client: dict[str, Any]
+    ) -> None:
         folder.mkdir()
-        self._command = [str(tool(program)), "--dir", str(folder), *options]
+        self.machine = machine
+        self._command = [*machine.launcher, *command, "--bind", machine.address, "--dir", folder]
         self._log = folder / "log"
         self._client_options = client
         self._process: Process | None = None
@@ -40,7 +44,7 @@ class RedisNode:
         """Take new ports at the next start."""
         self.port, self.bus_port = free_port(), free_port()
         self._client = redis.Redis(
-            "127.0.0.1",
+            self.machine.address,
             self.port,
             protocol=2,
             socket_timeout=10,
@@ -100,11 +104,13 @@ class RedisServer:
         password: str | None = None,
         user: str | None = None,
         tls: bool = False,
+        next_machine: Callable[[], Machine] = lambda: LOOPBACK,
     ) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="redis-")
         self._folder = Path(self._temporary.name)
         self._program, self._password, self._user = program, password, user
-        self._options = ["--bind", "127.0.0.1", "--save", ""]
+        self._next_machine = next_machine
+        self._options = ["--save", ""]
         self._client: dict[str, Any] = {"password": password}
         self.certificate = self._folder / "tls.crt" if tls else None
         if password:
@@ -133,9 +139,8 @@ class RedisServer:
 
     def _add_node(self, *options: str) -> None:
         folder = self._folder / str(len(self.nodes))
-        self.nodes.append(
-            RedisNode(self._program, folder, [*self._options, *options], self._client)
-        )
+        command = [tool(self._program), *self._options, *options]
+        self.nodes.append(RedisNode(self._next_machine(), command, folder, self._client))
         self.nodes[-1].start()
 
     def _create(self) -> None:
@@ -159,7 +164,7 @@ class RedisServer:
         port = self.nodes[0].port
         if self.certificate:
             return f"rediss://{login}localhost:{port}?ssl_ca_certs={self.certificate}"
-        return f"redis://{login}127.0.0.1:{port}"
+        return f"redis://{login}{self.nodes[0].machine.address}:{port}"
 
     @property
     def running(self) -> list[RedisNode]:
@@ -236,7 +241,7 @@ class RedisCluster(RedisServer):
     def _introduce(self) -> None:
         for index, node in enumerate(self.nodes):
             for other in self.nodes[:index]:
-                node.command("CLUSTER", "MEET", "127.0.0.1", other.port, other.bus_port)
+                node.command("CLUSTER", "MEET", other.machine.address, other.port, other.bus_port)
 
     def start(self) -> None:
         super().start()
