@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import ssl
 from time import monotonic
 
 from msgspec.structs import replace
@@ -125,20 +124,15 @@ class Greeting(Connection):
         self._shake_hands(self._session, data)
 
     def _shake_hands(self, session: Session, data: bytes) -> None:
-        authority = self._authority
-        session.incoming.write(data)
-        try:
-            session.tls.do_handshake()
-        except ssl.SSLWantReadError:
+        if (early := session.shake_hands(data, self.write)) is None:
             return
-        finally:
-            self.write(session.outgoing.read())  # after a failure, the alert that says why
+        authority = self._authority
         if authority and self._tls:
-            proof = self._tls.client_certificate(session.tls, authority)
+            proof = self._tls.client_certificates.proof(session.tls, authority)
             self._peer = replace(self._peer, authority=authority, certificate=proof)
         transport = TlsTransport(self.transport, session, authority)
         self._serve(transport, b"")
-        if early := session.incoming.read():
+        if early:
             transport.data_received(early)
 
     def _serve(self, transport: asyncio.Transport, data: bytes) -> None:

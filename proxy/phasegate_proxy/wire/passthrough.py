@@ -21,6 +21,7 @@ class _Unconnected(asyncio.Transport):
 
 
 _NOT_YET = _Unconnected()
+"""The backend may speak or close before the client's end has its transport."""
 
 
 class _End(Connection):

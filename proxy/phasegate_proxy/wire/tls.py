@@ -1,4 +1,4 @@
-"""TLS towards clients.
+"""The certificate and the terms that a client's handshake gets.
 
 Session tickets are sealed by the context that a handshake starts on. `_SHARED` is made when this
 module is imported, before workers fork, so any worker of a pod resumes any other's sessions.
@@ -7,11 +7,9 @@ module is imported, before workers fork, so any worker of a pod resumes any othe
 import logging
 import ssl
 import sys
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
-from urllib.parse import quote
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -20,11 +18,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from phasegate_core.snapshot import ANY_HOST, Certificate, ClientAuthority, Handshake, Host
 from phasegate_proxy import openssl
 from phasegate_proxy.configuration import Configuration
+from phasegate_proxy.wire.tls_clients import ClientCertificates
 
 logger = logging.getLogger(__name__)
 
 _PEM = serialization.Encoding.PEM
-_MAX_REMEMBERED_DEPTHS = 20_000
 
 
 def _new_context() -> ssl.SSLContext:
@@ -63,7 +61,7 @@ class ServerTls:
     def __init__(self, configuration: Configuration) -> None:
         self._snapshot = configuration.snapshot
         self._router = configuration.router
-        self._depths: dict[tuple[ClientAuthority, str], int] = {}
+        self.client_certificates = ClientCertificates()
         self.shared_context = _SHARED
         _SHARED.sni_callback = self._present_certificate
         sys.unraisablehook = _ignore_odd_names
@@ -84,26 +82,6 @@ class ServerTls:
         if not (authority or handshake):
             return _SHARED
         return _context(self._certificate_for(name), authority, handshake)
-
-    def client_certificate(self, connection: Any, authority: ClientAuthority) -> dict[str, Any]:
-        """What the client has proved, which is nothing if its chain is too long."""
-        try:
-            der = connection.getpeercert(binary_form=True)
-            certificate = _describe(der) if der else {}
-        except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType) as error:
-            logger.debug("a client's certificate cannot be read: %r", error)
-            return {}
-        if not certificate or authority.verify_depth is None:
-            return certificate
-        key = authority, certificate["fingerprint"]
-        depth = openssl.intermediates(connection)
-        if depth is None:
-            depth = self._depths.get(key)
-        else:
-            if len(self._depths) >= _MAX_REMEMBERED_DEPTHS:
-                self._depths.clear()
-            self._depths[key] = depth
-        return certificate if depth is not None and depth <= authority.verify_depth else {}
 
     def _present_certificate(self, connection: Any, name: str | None, _: object) -> None:
         connection.asked_for = name
@@ -174,29 +152,3 @@ def _note_name(handshake: Any, name: str | None, _: object) -> int:
 
 _SNIFFER = _new_context()
 _SNIFFER.sni_callback = _note_name
-
-
-@lru_cache(maxsize=256)
-def _describe(der: bytes) -> dict[str, Any]:
-    """A client's certificate as expressions see it."""
-    certificate = x509.load_der_x509_certificate(der)
-    common_names = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
-
-    def names(kind: Any) -> list[str]:
-        with suppress(x509.ExtensionNotFound):
-            extension = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
-            return extension.value.get_values_for_type(kind)
-        return []
-
-    return {
-        "subject": certificate.subject.rfc4514_string(),
-        "commonName": common_names[0].value if common_names else "",
-        "issuer": certificate.issuer.rfc4514_string(),
-        "serial": f"{certificate.serial_number:x}",
-        "fingerprint": certificate.fingerprint(hashes.SHA256()).hex(),
-        "dnsNames": names(x509.DNSName),
-        "uris": names(x509.UniformResourceIdentifier),
-        "emails": names(x509.RFC822Name),
-        "pem": certificate.public_bytes(_PEM).decode(),
-        "escapedPem": quote(certificate.public_bytes(_PEM), safe=""),
-    }

@@ -1,27 +1,43 @@
-"""A TLS connection whose handshake is over, as a transport on top of the socket's.
+"""A client's TLS connection: its handshake, and then a transport on top of the socket's.
 
 The event loop's own layer takes twice the memory for an idle connection, and can neither send an
 alert nor close one direction.
+
+A memory BIO never shrinks, so a pair for each connection would keep up to 44 KiB while it idles.
+All connections share one pair instead. Whatever calls OpenSSL must leave both empty, however the
+call ends and before it runs any other code. OpenSSL itself keeps the start of an unfinished record.
 """
 
 import asyncio
 import ssl
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 from phasegate_core.snapshot import ClientAuthority
 
 _RECORD_BYTES = 16 * 1024
-"""OpenSSL's buffers never shrink, so it is given no more than this at a time."""
 _MAX_UNSENT_BYTES = 4 * 1024 * 1024
+
+_incoming, _outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
 
 
 class Session:
     def __init__(self, context: ssl.SSLContext, name: str | None) -> None:
         """`name` is the one that the client asks for, if that is known already."""
-        self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self.tls = context.wrap_bio(self.incoming, self.outgoing, server_side=True)
+        self.tls = context.wrap_bio(_incoming, _outgoing, server_side=True)
         self.tls.asked_for = name  # type: ignore[attr-defined]
+
+    def shake_hands(self, data: bytes, send: Callable[[bytes], None]) -> bytes | None:
+        """What is left of `data` if the handshake is over, else None. Raises `ssl.SSLError`."""
+        _incoming.write(data)
+        try:
+            self.tls.do_handshake()
+        except ssl.SSLWantReadError:
+            return None
+        finally:
+            rest = _incoming.read()
+            send(_outgoing.read())  # after a failure, the alert that says why
+        return rest
 
 
 class TlsTransport(asyncio.Transport, asyncio.Protocol):
@@ -36,7 +52,6 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         self.authority = authority
         """Whose certificate the client was asked for."""
         self._raw = raw
-        self._incoming, self._outgoing = session.incoming, session.outgoing
         self._has_heard_end = self._has_sent_end = False
         self.is_closing = raw.is_closing  # type: ignore[method-assign]
         raw.set_protocol(self)
@@ -44,14 +59,13 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
     # From the socket
 
     def data_received(self, data: bytes) -> None:
+        if self._has_heard_end:
+            self.abort()
+            return
         pieces: list[bytes] = []
         try:
-            if len(data) <= _RECORD_BYTES:
-                has_ended = self._decrypt(data, pieces)
-            else:
-                has_ended = any(self._decrypt(part, pieces) for part in _slices(data))
+            has_ended = self._decrypt(data, pieces)
         except ssl.SSLError:
-            self._send_pending()
             self.abort()
             return
         if pieces:
@@ -80,14 +94,13 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         if len(data) <= _RECORD_BYTES:
-            self.tls.write(data)
-            self._raw.write(self._outgoing.read())
-            return
-        records = []
-        for part in _slices(data):
-            self.tls.write(part)
-            records.append(self._outgoing.read())
-        self._raw.writelines(records)
+            try:
+                self.tls.write(data)
+            finally:
+                record = _outgoing.read()
+            self._raw.write(record)
+        else:
+            self._write_records(memoryview(data))
 
     def can_write_eof(self) -> bool:
         return True
@@ -119,27 +132,35 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
     def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
         self._protocol = protocol
 
-    def _decrypt(self, data: bytes | memoryview, pieces: list[bytes]) -> bool:
+    def _decrypt(self, data: bytes, pieces: list[bytes]) -> bool:
         """Whether the client has said that it sends no more."""
-        if self._has_heard_end:
-            self.abort()
-            return True
-        incoming = self._incoming
-        incoming.write(data)
+        _incoming.write(data)
         try:
-            while incoming.pending:
-                if not (piece := self.tls.read(_RECORD_BYTES)):
-                    return True
+            while piece := self.tls.read(_RECORD_BYTES):
                 pieces.append(piece)
+                if not _incoming.pending:
+                    return False
         except ssl.SSLWantReadError:
-            self._send_pending()
+            return False
         except ssl.SSLZeroReturnError:
-            return True
-        return False
+            pass
+        finally:
+            if _incoming.pending or _outgoing.pending:
+                _incoming.read()
+                self._send_own(_outgoing.read())
+        return True
 
-    def _send_pending(self) -> None:
+    def _write_records(self, data: memoryview) -> None:
+        records = []
+        for start in range(0, len(data), _RECORD_BYTES):
+            try:
+                self.tls.write(data[start : start + _RECORD_BYTES])
+            finally:
+                records.append(_outgoing.read())
+        self._raw.writelines(records)
+
+    def _send_own(self, data: bytes) -> None:
         """What OpenSSL has to say for itself. A client could provoke that and never read it."""
-        data = self._outgoing.read()
         if data and not (self._has_sent_end or self.is_closing()):
             self._raw.write(data)
             if self._raw.get_write_buffer_size() > _MAX_UNSENT_BYTES:
@@ -147,12 +168,11 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
 
     def _send_end(self) -> None:
         if not self._has_sent_end:
-            with suppress(ssl.SSLError):  # it would like to wait for the client's
+            try:
                 self.tls.unwrap()
-            self._send_pending()
+            except ssl.SSLError:  # it would like to wait for the client's
+                pass
+            finally:
+                alert = _outgoing.read()
+            self._send_own(alert)
             self._has_sent_end = True
-
-
-def _slices(data: bytes | bytearray | memoryview) -> list[memoryview]:
-    view = memoryview(data)
-    return [view[at : at + _RECORD_BYTES] for at in range(0, len(view), _RECORD_BYTES)]
