@@ -42,7 +42,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.target:
         fuzz(options.target, options.seconds)
-    for name in TARGETS:  # libFuzzer ends the process when it is done
+        return
+    for name in TARGETS:  # each in a process of its own, which libFuzzer ends
         print(f"Fuzzing {name}", flush=True)
         command = [sys.executable, "-m", __package__, name, f"--seconds={options.seconds}"]
         if status := subprocess.run(command).returncode:

@@ -6,7 +6,6 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 from bench.soak.churn import Churn
@@ -25,21 +24,18 @@ class Kill(NamedTuple):
     moment: float
 
 
-def children(pid: int) -> list[int]:
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for each in lists for child in each.read_text().split()]
-
-
-def workers(proxy: Proxy) -> list[int]:
-    """They are the children of the fork server."""
-    return [worker for child in children(proxy.process.pid) for worker in children(child)]
+class Period(NamedTuple):
+    began: float
+    ended: float
 
 
 class Faults:
     def __init__(self, system: System, churn: Churn, outage: float) -> None:
         """A part that does not come back by itself stays away for `outage` seconds."""
         self.kills: list[Kill] = []
-        self.failovers: list[tuple[float, float]] = []
+        self.failovers: list[Period] = []
+        self.lone_cuts: list[Period] = []
+        """When one proxy was without Redis, and the other may have taken it for gone."""
         self._system, self._churn, self._outage = system, churn, outage
         self._chance = random.Random(0)
         self.of_control = [
@@ -60,9 +56,9 @@ class Faults:
 
     def kill_worker(self) -> None:
         proxy = self._system.proxies[1]
-        os.kill(doomed := self._chance.choice(workers(proxy)), signal.SIGKILL)
+        os.kill(doomed := self._chance.choice(proxy.worker_pids()), signal.SIGKILL)
         self.kills.append(Kill(proxy, time.monotonic()))
-        wait_until(lambda: len({*workers(proxy)} - {doomed}) == proxy.workers, "a new worker")
+        wait_until(lambda: len({*proxy.worker_pids()} - {doomed}) == proxy.workers, "a new worker")
         proxy.wait_ready()
 
     def kill_proxy(self) -> None:
@@ -100,7 +96,11 @@ class Faults:
                 assert primary.is_primary, "the old primary has heard of its successor"
 
     def cut_a_proxy_from_redis(self) -> None:
-        self._cut_from_redis([self._chance.choice(self._system.proxies)])
+        proxies, began = self._system.proxies, time.monotonic()
+        self._cut_from_redis([self._chance.choice(proxies)])
+        workers = sum(proxy.workers for proxy in proxies)
+        self._wait(lambda proxy: metric(proxy, "fleet_workers")[0] >= workers, "a full count")
+        self.lone_cuts.append(Period(began, time.monotonic()))
 
     def cut_all_proxies_from_redis(self) -> None:
         self._cut_from_redis(self._system.proxies)
@@ -134,7 +134,7 @@ class Faults:
         counters = wait_until(lambda: sorted(redis.keys("phasegate:*:window")), "a counter")
         yield redis.owner_of(self._chance.choice(counters))
         redis.start()
-        self.failovers.append((began, time.monotonic()))
+        self.failovers.append(Period(began, time.monotonic()))
 
     def _cut_from_redis(self, proxies: list[Proxy]) -> None:
         """The nodes still hear each other, so none takes over."""

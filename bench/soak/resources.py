@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from bench.soak.faults import workers
 from bench.soak.system import System
 from bench.soak.verdicts import Finding
 from e2e.harness.processes import memory_mib
@@ -17,6 +16,7 @@ _MIB_OF_SLACK, _FILES_OF_SLACK = 8, 64  # connection pools grow and shrink with 
 class Resources:
     def __init__(self, system: System) -> None:
         self._system = system
+        self._workers = system.proxies[0].worker_pids()
         self._samples: defaultdict[tuple[str, int], list[tuple[float, int]]] = defaultdict(list)
 
     def _processes(self) -> list[tuple[str, int]]:
@@ -24,7 +24,7 @@ class Resources:
         return [
             ("operator", operator.process.pid),
             ("supervisor", proxy.process.pid),
-            *(("worker", pid) for pid in workers(proxy)),
+            *(("worker", pid) for pid in self._workers),
         ]
 
     def sample(self) -> None:
@@ -39,6 +39,8 @@ class Resources:
 
         `pooled` is how many connections a worker may still be keeping from a stall.
         """
+        survivors = self._system.proxies[0].worker_pids()
+        yield Finding(survivors == self._workers, "no worker was lost from the proxy left alone")
         for name, pid in self._processes():
             samples = self._samples[name, pid]
             quarter = max(1, len(samples) // 4)

@@ -18,6 +18,8 @@ from e2e.harness.redis import RedisCluster
 from e2e.harness.tools import REPOSITORY
 
 OPEN, GUARDED, COSTLY = "open.test", "guarded.test", "costly.test"
+WORKERS = (1, 2)
+"""Of each proxy."""
 
 
 class Limit(NamedTuple):
@@ -80,7 +82,7 @@ class System(ExitStack):
             self._create_objects()
             self.start_operator()
             redis_start.result()
-            self.proxies += threads.map(self.new_proxy, (add_machine(), add_machine()), (1, 2))
+            self.proxies += threads.map(self.new_proxy, (add_machine(), add_machine()), WORKERS)
         backend.wait_for_port(ports[-1], HOME.address)
 
     def start_operator(self) -> None:

@@ -1,11 +1,12 @@
 """What the traffic must have seen."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.soak.faults import Faults
-from bench.soak.system import LIMITS
+from bench.soak.faults import Faults, Period
+from bench.soak.system import LIMITS, WORKERS
 from bench.soak.traffic import Failure, Traffic, WrongAnswerError
 from e2e.limits.fleet import Outcome, surely_within
 
@@ -36,24 +37,34 @@ def on_requests(traffic: Traffic, faults: Faults) -> Iterator[Finding]:
 
 
 def on_limits(traffic: Traffic, faults: Faults) -> Iterator[Finding]:
-    """A `local` fallback may add one allowance to a window, and a failover another."""
-
-    def meets_failover(outcome: Outcome, window: float) -> bool:
-        return any(
-            began < outcome.answered and outcome.sent < ended + window
-            for began, ended in faults.failovers
-        )
-
+    """Each kind of event may add to a window what docs/rate-limiting.md says."""
     for host, (allowance, seconds, on_store_failure) in LIMITS.items():
-        outcomes = traffic.limited[host]
-        bound = allowance * (2 if on_store_failure == "local" else 1)
-        apart = [each for each in outcomes if not meets_failover(each, seconds)]
-        calm, overall = surely_within(apart, seconds), surely_within(outcomes, seconds)
+        bound, events = allowance, [("failovers", faults.failovers, allowance)]
+        if on_store_failure == "local":
+            bound += allowance
+            largest_share = allowance * max(WORKERS) // sum(WORKERS)
+            events.insert(0, ("a proxy cut off", faults.lone_cuts, largest_share))
+        busiest = partial(_busiest_window, traffic.limited[host], seconds)
+        left_out = [period for _, periods, _ in events for period in periods]
+        most = busiest(left_out)
         yield Finding(
-            allowance / 2 < calm <= bound and overall <= bound + allowance,
-            f"{allowance} in {seconds} s, {on_store_failure}: the busiest window had {calm} "
-            f"(bound {bound}), with failovers {overall} (bound {bound + allowance})",
+            allowance / 2 < most <= bound,
+            f"{allowance} in {seconds} s, {on_store_failure}: "
+            f"the busiest window had {most} (bound {bound})",
         )
+        for event, periods, extra in events:
+            left_out = [period for period in left_out if period not in periods]
+            most = busiest(left_out)
+            yield Finding(most <= bound + extra, f"  with {event}, {most} (bound {bound + extra})")
+
+
+def _busiest_window(outcomes: list[Outcome], seconds: float, left_out: list[Period]) -> int:
+    def is_left_out(outcome: Outcome) -> bool:
+        return any(
+            began < outcome.answered and outcome.sent < ended + seconds for began, ended in left_out
+        )
+
+    return surely_within([each for each in outcomes if not is_left_out(each)], seconds)
 
 
 def on_logs(folder: Path) -> Iterator[Finding]:

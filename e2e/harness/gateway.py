@@ -10,7 +10,15 @@ from e2e.harness import manifests
 from e2e.harness.component import Component
 from e2e.harness.credentials import trusting_context
 from e2e.harness.manifests import HOST, Manifests
-from e2e.harness.processes import LOOPBACK, PHASEGATE, Machine, Process, free_port, wait_until
+from e2e.harness.processes import (
+    LOOPBACK,
+    PHASEGATE,
+    Machine,
+    Process,
+    children_by_parent,
+    free_port,
+    wait_until,
+)
 from e2e.harness.wire import Message, Wire
 
 _REVISION_HOST = "revision.harness.test"
@@ -44,6 +52,11 @@ class Proxy(Component):
         options = [f"{name}={value}" for name, value in defaults.items() if name not in arguments]
         command = [*machine.launcher, *program, *arguments, *options]
         self.process = Process(command, folder / "phasegate.log", env=env, cwd=folder)
+
+    def worker_pids(self) -> list[int]:
+        """Workers are the children of the supervisor's fork server."""
+        children = children_by_parent()
+        return [pid for child in children[self.process.pid] for pid in children[child]]
 
     def connect(self) -> Wire:
         return Wire(self.dial(self.http_port))

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
@@ -84,14 +85,21 @@ def wait_for_port(port: int, host: str = "127.0.0.1") -> None:
     wait_until(lambda: is_listening(port, host), f"a listener on {host}:{port}")
 
 
-def descendants(pid: int) -> Iterator[int]:
-    """The children of a process, and theirs. Linux only."""
+def children_by_parent() -> defaultdict[int, list[int]]:
+    """The ids of all living processes. Linux only."""
+    children = defaultdict(list)
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
             state, parent = stat.read_text().rpartition(")")[2].split()[:2]
-            if int(parent) == pid and state != "Z":
-                yield int(stat.parent.name)
-                yield from descendants(int(stat.parent.name))
+            if state != "Z":
+                children[int(parent)].append(int(stat.parent.name))
+    return children
+
+
+def descendants(pid: int) -> Iterator[int]:
+    for child in children_by_parent()[pid]:
+        yield child
+        yield from descendants(child)
 
 
 def memory_mib(pid: int, field: str = "VmRSS") -> float:

@@ -2,7 +2,7 @@ import os
 import signal
 
 from e2e.harness import credentials, manifests
-from e2e.harness.processes import descendants, wait_until
+from e2e.harness.processes import wait_until
 from e2e.observability.tools import Scrape
 
 SHUT = manifests.policy(
@@ -20,8 +20,7 @@ def test_counts_are_summed_over_workers_and_outlive_them(run_gateway, echo):
     assert before.by("upstream_results_total", "result") == {"answered": 20}
     assert before.sum("request_duration_seconds_count", ingress="demo/app") == 30
 
-    own_children = {pid: list(descendants(pid)) for pid in descendants(gateway.process.pid)}
-    for worker in max(own_children.values(), key=len):
+    for worker in gateway.worker_pids():
         os.kill(worker, signal.SIGKILL)
     wait_until(lambda: Scrape(gateway).sum("worker_restarts_total") == 2)
     after = Scrape(gateway.wait_ready())

@@ -1,4 +1,4 @@
-"""What the traffic tests share: manifests, real clients and a view of the workers."""
+"""What the traffic tests share: manifests and real clients."""
 
 import contextlib
 import ssl
@@ -13,7 +13,7 @@ from e2e.harness import manifests
 from e2e.harness.credentials import trusting_context
 from e2e.harness.frames import Frames
 from e2e.harness.manifests import HOST
-from e2e.harness.processes import descendants, free_port
+from e2e.harness.processes import free_port
 from e2e.harness.tools import tool
 
 HOST_LINE = f"Host: {HOST}"
@@ -61,11 +61,6 @@ def curl_command(gateway, mode, *options, target="/"):
 def curl(gateway, mode, *options, target="/", body=None):
     command = curl_command(gateway, mode, *options, target=target)
     return subprocess.run(command, input=body, stdout=subprocess.PIPE, check=True).stdout
-
-
-def workers(gateway):
-    """Their process ids. They are the children of the supervisor's fork server."""
-    return [pid for child in descendants(gateway.process.pid) for pid in descendants(child)]
 
 
 class Http2Client(Frames):

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 
 from e2e.harness import manifests
 from e2e.harness.credentials import trusting_context
@@ -16,10 +17,15 @@ from e2e.traffic.parts import (
     app,
     echoes,
     open_websocket,
-    workers,
 )
 
 GET = head("GET / HTTP/1.1", HOST_LINE)
+IMPATIENT_PHASEGATE = """
+import runpy
+from phasegate_proxy.processes import worker_process
+worker_process.PING_SECONDS, worker_process.STUCK_SECONDS = 0.1, 1.5
+runpy.run_module("phasegate_cli", run_name="__main__")
+"""
 
 
 def test_new_connections_are_served_during_the_grace_period(run_gateway, echo):
@@ -30,6 +36,10 @@ def test_new_connections_are_served_during_the_grace_period(run_gateway, echo):
     wait_until(lambda: gateway.request().header("connection") == "close")
     with gateway.connect_tls() as client:
         assert client.request("/", manifests.HOST).status == 200
+    (lost,) = gateway.worker_pids()
+    os.kill(lost, signal.SIGKILL)
+    wait_until(lambda: lost not in gateway.worker_pids())
+    assert gateway.request().header("connection") == "close"  # its successor knows too
     gateway.process.kill()
 
 
@@ -76,15 +86,33 @@ def test_a_lost_worker_is_replaced_with_the_current_configuration(run_gateway, e
     with gateway.connect_tls(context=context) as client:
         client.request("/", manifests.HOST)
         session = client.socket.session
-    lost = workers(gateway)
+    lost = gateway.worker_pids()
     assert len(lost) == 2
     for pid in lost:
         os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: not set(lost) & set(workers(gateway)))
+    wait_until(lambda: not set(lost) & set(gateway.worker_pids()))
     assert {gateway.request().body for _ in range(20)} == {b"new"}  # none is refused meanwhile
     assert own(gateway.connect_tls(context=context, session=session)).socket.session_reused
     gateway.wait_ready()
     assert b"phasegate_worker_restarts_total 2" in gateway.admin("/metrics").body
+
+
+def test_a_stuck_worker_is_replaced_and_its_queue_served(run_gateway, echo, own):
+    gateway = run_gateway(app(echo), program=[sys.executable, "-c", IMPATIENT_PHASEGATE])
+    (stuck,) = gateway.worker_pids()
+    os.kill(stuck, signal.SIGSTOP)
+    waiting = own(gateway.connect())
+    waiting.send(GET)
+    gateway.apply(app(echo))  # an update that it never acknowledges holds up no later one
+    gateway.apply(app(echo))
+    assert waiting.read_message().status == 200
+    assert stuck not in gateway.worker_pids()
+    assert "worker 0 is stuck: no answer in 1.5 s" in gateway.process.output()
+
+
+def test_a_temporary_folder_too_long_for_a_socket_does_no_harm(run_gateway, echo, tmp_path):
+    (folder := tmp_path / ("x" * 120)).mkdir()
+    assert run_gateway(app(echo), env={"TMPDIR": str(folder)}).request().status == 200
 
 
 def test_slow_clients_are_cut_off(run_gateway, echo, own):

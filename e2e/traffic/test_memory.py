@@ -12,7 +12,7 @@ from e2e.harness.credentials import trusting_context
 from e2e.harness.manifests import HOST
 from e2e.harness.processes import memory_mib
 from e2e.harness.wire import head
-from e2e.traffic.parts import Http2Client, app, curl_command, workers
+from e2e.traffic.parts import Http2Client, app, curl_command
 
 MIB = 1 << 20
 SIZE = 2048 * MIB
@@ -28,7 +28,7 @@ def gateway(run_gateway):
 @pytest.fixture
 def growth(gateway):
     """How many MiB the worker's peak is above where it stood when the test began."""
-    (worker,) = workers(gateway)
+    (worker,) = gateway.worker_pids()
     Path(f"/proc/{worker}/clear_refs").write_text("5")  # forgets the earlier peak
     before = memory_mib(worker)
     return lambda: memory_mib(worker, "VmHWM") - before
@@ -85,10 +85,11 @@ def test_a_huge_download_to_a_slow_reader(gateway, backend, growth, own, record_
 
 @pytest.mark.parametrize(
     ("mode", "count", "most_kib"),
-    [("http1.1", 10_000, 15), ("https1.1", 500, 36), ("h2", 500, 64)],
+    [("http1.1", 10_000, 15), ("https1.1", 500, 30), ("h2", 500, 56)],
 )
 def test_idle_connections(gateway, echo, own, record_property, mode, count, most_kib):
-    """Each has had a request answered."""
+    """Each has had a request answered, with enough bytes to fill a TLS record."""
+    echo.answer = lambda wire, _: wire.respond(body=bytes(16_384))
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     gateway.apply(app(echo))
@@ -104,7 +105,7 @@ def test_idle_connections(gateway, echo, own, record_property, mode, count, most
             assert wire.request("/", HOST).status == 200
 
     connect()
-    (worker,) = workers(gateway)
+    (worker,) = gateway.worker_pids()
     before = memory_mib(worker)
     for _ in range(count):
         connect()

@@ -23,10 +23,10 @@ from phasegate_core.inspection import (
 )
 from phasegate_core.release import release
 from phasegate_core.snapshot import Snapshot
+from phasegate_proxy.inspection import MOST_LISTED
 from phasegate_proxy.processes.worker_process import WorkerProcess
 from phasegate_proxy.telemetry.collector import Collector
 
-MOST_LISTED = 100
 _EXPIRY_NOTICE = 14 * 86400
 
 

@@ -21,6 +21,7 @@ from phasegate_core.inspection import (
 )
 from phasegate_proxy.explain import Live, explain
 from phasegate_proxy.gateway import Gateway
+from phasegate_proxy.inspection import MOST_LISTED
 from phasegate_proxy.processes.control import Channel
 from phasegate_proxy.request import Request
 from phasegate_proxy.router import Route
@@ -31,7 +32,6 @@ from phasegate_proxy.telemetry.recorder import Recorder
 logger = logging.getLogger(__name__)
 
 _MOST_AT_ONCE = 16
-_MOST_LISTED = 100
 _TUNNEL = 101
 
 
@@ -45,8 +45,8 @@ class Inspector:
         scripts: Scripts,
     ) -> None:
         self._channel, self._gateway = channel, gateway
-        self._services, self._limiter, self._recorder = services, services.limiter, recorder
-        self._scripts = scripts
+        self._services, self._recorder, self._scripts = services, recorder, scripts
+        self._limiter = services.limiter
         self._tasks: set[asyncio.Task[None]] = set()
 
     def take(self, inquiry: Inquiry) -> None:
@@ -74,22 +74,25 @@ class Inspector:
             return ProxyStatus(
                 shards=self._limiter.shards(), script_failures=self._scripts.failures()
             )
+        return await self._watch(question.seconds)
+
+    async def _watch(self, seconds: float) -> Activity:
         loads = _Loads()
         self._recorder.flush()
         self._recorder.readers.append(loads.count)
         try:
-            await asyncio.sleep(question.seconds)
+            await asyncio.sleep(seconds)
             self._recorder.flush()
         finally:
             self._recorder.readers.remove(loads.count)
         return Activity(
             total=loads.total,
             locations=heapq.nlargest(
-                _MOST_LISTED, loads.by_route.values(), key=lambda load: load.requests
+                MOST_LISTED, loads.by_route.values(), key=lambda load: load.requests
             ),
             limited_keys=[
                 LimitedKey(step=step, key=key, refusals=count)
-                for step, key, count in self._limiter.most_refused(_MOST_LISTED)
+                for step, key, count in self._limiter.most_refused(MOST_LISTED)
             ],
         )
 

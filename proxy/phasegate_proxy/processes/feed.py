@@ -22,7 +22,8 @@ from phasegate_core.snapshot import Update
 
 logger = logging.getLogger(__name__)
 
-Apply = Callable[[Update], Awaitable[object]]
+Apply = Callable[[Update], Awaitable[None]]
+"""Returns when every worker has the update."""
 
 _CONNECT_SECONDS = 3.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
@@ -38,7 +39,8 @@ class Feed:
     def __init__(self, url: str, credentials: Path | None) -> None:
         try:
             self._url = URL(url)
-            usable = self._url.scheme == "https" and self._url.host and self._url.path_qs in "/"
+            is_bare = self._url.path_qs in ("", "/")
+            usable = self._url.scheme == "https" and self._url.host and is_bare
         except ValueError:
             usable = False
         if not usable:
@@ -47,6 +49,7 @@ class Feed:
         self.credentials = credentials or Path(default).expanduser()
         self._position = Position()
         self.reply: Callable[[Inquiry], Awaitable[Finding]] | None = None
+        """Answers the operator's questions, once there is a supervisor to do so."""
         self._replies: set[asyncio.Task[None]] = set()
 
     async def __call__(self, apply: Apply) -> None:
@@ -73,9 +76,8 @@ class Feed:
                 logger.info("Connected to the operator at %s", self._url)
             async for message in socket:
                 if message.type is aiohttp.WSMsgType.TEXT:
-                    self._replies.add(
-                        task := asyncio.create_task(self._answer(socket, message.data))
-                    )
+                    task = asyncio.create_task(self._answer(socket, message.data))
+                    self._replies.add(task)
                     task.add_done_callback(self._replies.discard)
                     continue
                 if message.type is not aiohttp.WSMsgType.BINARY:

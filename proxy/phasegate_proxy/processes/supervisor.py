@@ -4,7 +4,6 @@ import asyncio
 import logging
 import resource
 import signal
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import (
     AbstractContextManager,
@@ -26,7 +25,7 @@ from phasegate_proxy.inspection.token import Token, issued_token, own_token
 from phasegate_proxy.processes import sockets
 from phasegate_proxy.processes.admin import serve_admin
 from phasegate_proxy.processes.control import Configure, Drain, Message, Scrape, WindDown
-from phasegate_proxy.processes.feed import Feed
+from phasegate_proxy.processes.feed import Apply, Feed
 from phasegate_proxy.processes.worker_process import WorkerProcess
 from phasegate_proxy.settings import ProxySettings
 from phasegate_proxy.telemetry.collector import Collector
@@ -34,7 +33,6 @@ from phasegate_proxy.telemetry.metrics import Metric, Sample
 
 logger = logging.getLogger(__name__)
 
-Apply = Callable[[Update], Awaitable[None]]
 Source = Callable[[Apply], Awaitable[None]]
 """Calls `apply` with each update, for ever. The first one is full."""
 
@@ -175,9 +173,7 @@ class Supervisor:
     async def _keep_worker(self, index: int) -> None:
         while not self._is_draining:
             started = monotonic()
-            listeners: dict[str, socket.socket] = {
-                s: each[index] for s, each in self._sockets.items()
-            }
+            listeners = {scheme: each[index] for scheme, each in self._sockets.items()}
             worker = await WorkerProcess.start(
                 self._settings, self._limiter_settings, index, listeners
             )
@@ -185,6 +181,8 @@ class Supervisor:
             if self._is_draining:
                 worker.call(Drain())
             elif self._has_configuration:
+                if self._stop_requested.is_set():
+                    worker.call(WindDown())
                 self._configure(worker, self._snapshot.whole())
             code = await worker.attend(partial(self._receive, index))
             self.collector.retire(index)

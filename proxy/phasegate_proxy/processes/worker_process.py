@@ -1,8 +1,11 @@
 """The supervisor's hold on one worker process."""
 
 import asyncio
+import logging
 import multiprocessing
+import os
 import socket
+import tempfile
 from collections import deque
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
@@ -12,8 +15,12 @@ from phasegate_proxy.limiter import LimiterSettings
 from phasegate_proxy.processes.control import Channel, Done, Message, Ping
 from phasegate_proxy.settings import ProxySettings
 
+logger = logging.getLogger(__name__)
+
 PING_SECONDS = 5.0
 STUCK_SECONDS = 30.0
+_MAX_TMPDIR_BYTES = 70
+"""The fork server's socket is 32 bytes deeper, and such a path may have as few as 103."""
 
 # Workers fork from one process that has imported everything: they start at once, share its
 # memory, and have the same keys for TLS session tickets.
@@ -28,13 +35,18 @@ def _run(*arguments: Any) -> None:
     worker.main(*arguments)
 
 
+def _keep_socket_path_short() -> None:
+    """Newer versions of Python fall back like this by themselves."""
+    if len(os.fsencode(tempfile.gettempdir())) > _MAX_TMPDIR_BYTES:
+        tempfile.tempdir = "/tmp"
+
+
 class WorkerProcess:
     def __init__(self, process: BaseProcess, channel: Channel) -> None:
         self.process = process
-        self.is_configured = False
+        self.is_configured = self.has_ended = False
         self._channel = channel
         self._calls: deque[asyncio.Future[None]] = deque()
-        self.has_ended = False
 
     @classmethod
     async def start(
@@ -44,10 +56,11 @@ class WorkerProcess:
         index: int,
         listeners: dict[str, socket.socket],
     ) -> "WorkerProcess":
+        _keep_socket_path_short()
         ours, theirs = socket.socketpair()
         with theirs:
             arguments = (settings, limiter_settings, index, theirs, listeners)
-            process = _processes.Process(target=_run, args=arguments)
+            process = _processes.Process(target=_run, args=arguments, name=f"worker {index}")
             await asyncio.to_thread(process.start)
         return cls(process, await Channel.open(ours))
 
@@ -89,4 +102,5 @@ class WorkerProcess:
             await asyncio.sleep(PING_SECONDS)
             answered, _ = await asyncio.wait([self.call(Ping())], timeout=STUCK_SECONDS)
             if not answered:
+                logger.error("%s is stuck: no answer in %g s", self.process.name, STUCK_SECONDS)
                 self.process.kill()
