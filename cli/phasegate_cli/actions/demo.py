@@ -22,7 +22,8 @@ from phasegate_core.snapshot import Update
 from phasegate_operator.files.source import FileSource
 from phasegate_operator.render import Settings
 from phasegate_proxy.addresses import spelled
-from phasegate_proxy.processes.supervisor import Apply, serve_alone
+from phasegate_proxy.processes.feed import Apply
+from phasegate_proxy.processes.supervisor import serve_alone
 from phasegate_proxy.settings import ProxySettings
 
 _LOOPBACK = "127.0.0.1"
