@@ -271,7 +271,7 @@ class _Services(outbound.Offline):
         self._script = script
 
     async def fetch(self, method: str, url: str, **options: Any) -> outbound.Answer:
-        head = outbound.Answer(0, block_of(options["headers"]))
+        head = outbound.Answer(0, options["headers"])
         sent = Sent(Headers(head), options["body"] or b"", method, url)
         self._script.calls.append(sent)
         known = self._script.http

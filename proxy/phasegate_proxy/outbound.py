@@ -1,13 +1,9 @@
 """The HTTP calls that steps and scripts make. Only a worker needs the client that makes them."""
 
 import ssl
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from msgspec import Struct
-
-if TYPE_CHECKING:
-    from aiohttp import ClientSession
 
 MAX_BODY = 2**20
 
@@ -30,32 +26,27 @@ class Answer(Struct, frozen=True):
 
 
 class Outbound(Protocol):
-    def session(self, *, tenant: bool) -> "ClientSession":
-        """The pooled client. `tenant` says that a tenant chose the destination."""
-
     async def fetch(
         self,
         method: str,
         url: str,
         *,
         tenant: bool,
-        headers: Iterable[tuple[str, str]] = (),
+        headers: bytes = b"",
         body: bytes | None = None,
         within: float = 5.0,
         limit: int = MAX_BODY,
         tls: ssl.SSLContext | None = None,
     ) -> Answer:
-        """One call to `url`, which is already escaped. A `limit` of 0 ignores the body.
+        """One call to `url`, which is already escaped, with a block of `headers`.
 
+        `tenant` says that a tenant chose the destination. A `limit` of 0 ignores the body.
         A redirect is returned, not followed. Raises `OutboundError`.
         """
 
 
 class Offline:
     """For running steps with no effect outside the process."""
-
-    def session(self, *, tenant: bool) -> "ClientSession":
-        raise NotCalled("an HTTP service")
 
     async def fetch(self, method: str, url: str, **_: object) -> Answer:
         raise NotCalled(url)

@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import Iterable
 
 import aiohttp
 from yarl import URL
@@ -26,7 +25,7 @@ class PooledOutbound:
         # Apart, or a tenant could reuse a connection that it may not open.
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
 
-    def session(self, *, tenant: bool) -> aiohttp.ClientSession:
+    def _session(self, *, tenant: bool) -> aiohttp.ClientSession:
         if tenant not in self._sessions:
             restricted = tenant and self._destinations.restricts_tenants
             self._sessions[tenant] = aiohttp.ClientSession(
@@ -38,6 +37,7 @@ class PooledOutbound:
                     ),
                     socket_factory=self.socket_for_tenant if restricted else None,
                 ),
+                timeout=aiohttp.ClientTimeout(),  # none but each call's own
                 cookie_jar=aiohttp.DummyCookieJar(),
                 max_line_size=MAX_FIELD,
                 max_field_size=MAX_FIELD,
@@ -58,7 +58,7 @@ class PooledOutbound:
         url: str,
         *,
         tenant: bool,
-        headers: Iterable[tuple[str, str]] = (),
+        headers: bytes = b"",
         body: bytes | None = None,
         within: float = 5.0,
         limit: int = MAX_BODY,
@@ -67,10 +67,10 @@ class PooledOutbound:
         try:
             async with (
                 asyncio.timeout(within),
-                self.session(tenant=tenant).request(
+                self._session(tenant=tenant).request(
                     method,
                     URL(url, encoded=True),
-                    headers=headers,
+                    headers=_as_text(headers),
                     data=body,
                     allow_redirects=False,
                     auto_decompress=bool(limit),
@@ -82,7 +82,7 @@ class PooledOutbound:
                     fields.line(name, fields.escape(value)) for name, value in response.raw_headers
                 )
                 if limit:
-                    return Answer(response.status, block, await read_bounded(response, limit))
+                    return Answer(response.status, block, await _read_bounded(response, limit))
                 if 0 < (response.content_length or 0) <= _DRAINED:
                     await response.read()
                 return Answer(response.status, block)
@@ -98,7 +98,16 @@ class PooledOutbound:
             await self._sessions.popitem()[1].close()
 
 
-async def read_bounded(response: aiohttp.ClientResponse, limit: int) -> bytes:
+def _as_text(block: bytes) -> list[tuple[str, str]]:
+    """aiohttp drops a header repeated in another letter case, and bytes that are not UTF-8."""
+    spellings: dict[bytes, str] = {}
+    return [
+        (spellings.setdefault(name.lower(), name.decode()), value.decode(errors="backslashreplace"))
+        for name, value in fields.split(block)
+    ]
+
+
+async def _read_bounded(response: aiohttp.ClientResponse, limit: int) -> bytes:
     body = bytearray()
     async for data in response.content.iter_any():
         body += data

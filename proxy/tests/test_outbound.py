@@ -9,6 +9,7 @@ from aiohttp.test_utils import RawTestServer
 from phasegate_proxy.destinations import Destinations
 from phasegate_proxy.outbound import NotCalled, Offline, OutboundError
 from phasegate_proxy.pooled_outbound import PooledOutbound
+from phasegate_proxy.scripts.calls import Http
 
 
 @pytest.fixture
@@ -47,6 +48,12 @@ async def test_calls_share_a_connection_and_no_cookie(server, outbound, limit):
     assert {(r.raw_path, r.headers.get("Cookie")) for r, _ in server.seen} == {
         ("/a%2fb?x=%3a", None)
     }
+
+
+async def test_a_script_sends_a_header_repeated_in_another_letter_case(server, outbound):
+    headers = [("X-A", "1"), ("x-a", "2")]
+    await Http(outbound, tenant=False).get(server.url, headers=headers)
+    assert server.seen[0][0].headers.getall("X-A") == ["1", "2"]
 
 
 async def test_a_redirect_is_returned(server, outbound):

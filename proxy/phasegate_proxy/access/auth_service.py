@@ -105,7 +105,7 @@ class AuthService:
             self._settings.method.upper(),
             question.url.decode(),
             tenant=not self._context.platform,
-            headers=_as_text(self._headers(question.request)),
+            headers=self._headers(question.request),
             within=self._timeout,
             limit=0,
             tls=trusting(self._authorities),
@@ -146,12 +146,3 @@ def _with_credentials(request: Request) -> Request:
 def _read_as(request: Request, reading: Path, query: bytes) -> Request:
     path = reading if request.path is request.original_path else request.path
     return replace(request, path=path, original_path=reading, target=reading.raw + query)
-
-
-def _as_text(block: bytes) -> list[tuple[str, str]]:
-    """aiohttp drops a header repeated in another letter case, and bytes that are not UTF-8."""
-    spellings: dict[bytes, str] = {}
-    return [
-        (spellings.setdefault(name.lower(), name.decode()), value.decode(errors="backslashreplace"))
-        for name, value in fields.split(block)
-    ]

@@ -32,7 +32,7 @@ OUTAGE = 86400.0
 """For so long after they were fetched, keys outlive their issuer."""
 MIN_DISTANCE, MAX_DISTANCE = 1.0, 10.0
 _KEPT_SETS = 1024
-_ACCEPT = [("Accept", "application/jwk-set+json, application/json")]
+_ACCEPT = b"\r\nAccept: application/jwk-set+json, application/json"
 
 
 class Publisher(Struct, frozen=True):

@@ -135,14 +135,13 @@ class Http:
         if target.scheme not in ("http", "https") or not target.host:
             raise ValueError("a URL starts with http:// or https:// and a host")
         body, headers = _encoded(options, block_of(options.get("headers")))
-        pairs = [(n.decode(), v.decode(errors="replace")) for n, v in fields.split(headers)]
         try:
             async with self._turns:
                 answer = await self._outbound.fetch(
                     checked_method(method).decode(),
                     str(target),
                     tenant=self._tenant,
-                    headers=pairs,
+                    headers=headers,
                     body=body,
                     within=options.get("timeout", TIMEOUT),
                     limit=options.get("limit", LIMIT),
