@@ -14,7 +14,7 @@ from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.policies import Stage
 from phasegate_proxy.pump import Pump
 from phasegate_proxy.request import CLIENT_LEFT, REASONS, Reply, Request, refusal
-from phasegate_proxy.stages import StageRunner
+from phasegate_proxy.stages import Progress, Wait, run_stages
 from phasegate_proxy.upstream.relay import Relay
 from phasegate_proxy.upstream.stand_ins import advice_in
 from phasegate_proxy.wire.heads import SERVER, date_line
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 
 _NOT_FOUND = refusal(404, "no rule matches this host and path")
+_BODILESS = frozenset((204, 304))
 _REASONS = {status: reason.encode() for status, reason in REASONS.items()}
 
 
@@ -57,12 +58,10 @@ class Exchange(Struct, eq=False):
     pipeline: Pipeline
     verdict: Reply | None = None
     """An answer that was settled before any step."""
-    runner: StageRunner | None = None
+    wait: Wait | None = None
     producer: Relay | Pump | None = None
     held: list[Callable[[], None]] | None = None
     """What the producer said while a response step was waiting."""
-    unsent: tuple[int, bytes, bytes, bool] = (0, b"", b"", False)
-    """For after the response steps: the status, the reason, the first data, and `ended`."""
     has_sent_head: bool = False
     is_grpc_refusal: bool = False
     is_over: bool = False
@@ -71,11 +70,10 @@ class Exchange(Struct, eq=False):
     def start(self) -> None:
         if self.request.status:  # it failed while its first bytes were being read
             return
-        if self.verdict or not self.pipeline.request_stages:
-            self._answer(self.verdict)
+        if self.verdict is None and (stages := self.pipeline.request_stages):
+            self._answer(run_stages(self.request, iter(stages)))
         else:
-            self.runner = StageRunner(self.request)
-            self.runner.run(iter(self.pipeline.request_stages), self._answer)
+            self._answer(self.verdict)
 
     # From the client
 
@@ -124,24 +122,20 @@ class Exchange(Struct, eq=False):
         data: bytes,
         ended: bool,
     ) -> None:
-        request = self.request
-        if self.pipeline.has_error_pages and self._turn_to_page(status, headers):
+        request, pipeline = self.request, self.pipeline
+        if pipeline.has_error_pages and self._turn_to_page(status, headers):
             return
         request.status = status
         if added := request.added_response_headers:
             headers = superseded(headers, added) + added
         request.response_headers = headers
         request.response_length = length
-        if not self.pipeline.response_stages:
+        if pipeline.response_stages:
+            request.body_filter = None
+            progress = run_stages(request, iter(pipeline.response_stages))
+            self._send_changed_head(status, reason, data, ended, progress)
+        else:
             self._send_head(reason, data, ended)
-            return
-        request.body_filter = None
-        self.unsent = status, reason, data, ended
-        runner = self.runner = StageRunner(request)
-        runner.run(iter(self.pipeline.response_stages), self._send_changed_head)
-        if runner.waiting:
-            self.pause_response()
-            self.held = []
 
     def on_response_data(self, data: bytes) -> None:
         if self.held is not None:
@@ -164,14 +158,18 @@ class Exchange(Struct, eq=False):
 
     # Content
 
-    def _answer(self, reply: Reply | None) -> None:
-        if reply is not None:
-            self._reply(reply)
-        elif relay := self.gateway.relay(self, self.request, self.pipeline):
-            self.producer = relay
-            relay.start()
+    def _answer(self, progress: Progress) -> None:
+        if progress is None:
+            if relay := self.gateway.relay(self, self.request, self.pipeline):
+                self.producer = relay
+                relay.start()
+            else:
+                self._reply(_NOT_FOUND)
+        elif isinstance(progress, Reply):
+            self._reply(progress)
         else:
-            self._reply(_NOT_FOUND)
+            self.wait = progress
+            progress.then(self._answer)
 
     def _turn_to_page(self, status: int, headers: bytes) -> bool:
         """Have the error page answer instead, if there is one for this response."""
@@ -196,48 +194,58 @@ class Exchange(Struct, eq=False):
         return True
 
     def _reply(self, reply: Reply) -> None:
-        status, headers, body = reply.status, reply.headers, reply.body
-        request = self.request
-        has_body = status not in (204, 304) and request.method != b"HEAD"
+        request, status, headers = self.request, reply.status, reply.headers
+        body = b""
         length: int | None = 0
         if request.grpc and status >= 300:
             self.is_grpc_refusal = True
-            headers, body = grpc.only_trailers(reply), b""
-        elif reply.stream and has_body:
+            headers = grpc.only_trailers(reply)
+        elif status in _BODILESS:
+            pass
+        elif reply.stream is None:
+            size = len(reply.body)
+            headers += b"\r\nContent-Length: %d" % size
+            if request.method != b"HEAD":
+                body, length = reply.body, size
+        elif request.method != b"HEAD":
             length = None
-        elif not reply.stream and status not in (204, 304):
-            headers += b"\r\nContent-Length: %d" % len(body)
-            length = len(body) if has_body else 0
-        headers += date_line() + SERVER
-        if reply.stream and length is None:
             self.producer = Pump(reply.stream, self)
+        headers += date_line() + SERVER
         reason = _REASONS.get(status, b"")
-        self.on_response(
-            status, reason, headers, length, body if length else b"", length is not None
-        )
+        self.on_response(status, reason, headers, length, body, length is not None)
 
     # Response
 
-    def _send_changed_head(self, replacement: Reply | None) -> None:
+    def _send_changed_head(
+        self, status: int, reason: bytes, data: bytes, ended: bool, progress: Progress
+    ) -> None:
+        """`status` and `reason` are from before the response steps."""
         request = self.request
-        status, reason, data, ended = self.unsent
-        if replacement:
-            self._stop()
-            request.body_filter = None
-            self.pipeline = self.pipeline.without_response_stages()
-            self._reply(replacement)
+        if progress is not None:
+            if isinstance(progress, Reply):
+                self._stop()
+                request.body_filter = None
+                self.pipeline = self.pipeline.without_response_stages()
+                self._reply(progress)
+            else:
+                self.wait = progress
+                progress.then(partial(self._send_changed_head, status, reason, data, ended))
+                self.pause_response()
+                self.held = self.held or []
             return
         if request.body_filter:
             data = request.body_filter.feed(data)
             if ended:
                 data += request.body_filter.finish()
-        held, self.held = self.held, None
-        if held is not None:
-            self.resume_response()
         if request.status != status:
             reason = _REASONS.get(request.status, b"")
+        if (held := self.held) is None:
+            self._send_head(reason, data, ended)
+            return
+        self.held = None
+        self.resume_response()
         self._send_head(reason, data, ended)
-        for call in held or ():
+        for call in held:
             if not self.is_over:
                 call()
 
@@ -259,8 +267,8 @@ class Exchange(Struct, eq=False):
     # Log
 
     def _stop(self) -> None:
-        if self.runner:
-            self.runner.stop()
+        if self.wait:
+            self.wait.stop()
         self.held = None
         if self.producer:
             self.producer.abort()
@@ -271,19 +279,21 @@ class Exchange(Struct, eq=False):
         self.is_over = True
         self.producer = None
         request.ended = monotonic()
-        for finish in request.finishers:
-            finish(request)
-        request.body = None
+        if request.finishers:
+            for finish in request.finishers:
+                finish(request)
+        if request.body:
+            request.body = None
         if self.pipeline.log_stages:
-            self._log(iter(self.pipeline.log_stages))
+            stages = iter(self.pipeline.log_stages)
+            self._log(stages, run_stages(request, stages))
         else:
             self.gateway.record(request)
 
-    def _log(self, stages: Iterator[Stage]) -> None:
-        def then(fault: Reply | None) -> None:
-            if fault:
-                self._log(stages)
-            else:
-                self.gateway.record(self.request)
-
-        StageRunner(self.request).run(stages, then)
+    def _log(self, stages: Iterator[Stage], progress: Progress) -> None:
+        if progress is None:
+            self.gateway.record(self.request)
+        elif isinstance(progress, Reply):  # a step's fault must not keep the others from running
+            self._log(stages, run_stages(self.request, stages))
+        else:
+            progress.then(partial(self._log, stages))

@@ -1,10 +1,13 @@
 """Who the client is, and the headers that tell the backend."""
 
-import os
 import re
+import struct
+from binascii import hexlify
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+from itertools import chain, repeat
+from ssl import RAND_bytes
 from typing import Any
 
 from msgspec import Struct
@@ -20,6 +23,7 @@ NAMES = rb"x[-_.]forwarded[-_.][^:]*|x[-_.]real[-_.]ip|x[-_.]request[-_.]id|forw
 strip = partial(re.compile(rb"\r\n(?i:%b):[^\r]*" % NAMES).sub, b"")
 
 _MAX_HOPS = 32
+_IDS_AT_ONCE = 128
 _HOST = re.compile(rb"([\w.~-]{1,254}|\[[0-9a-fA-F:.]{2,45}\])(?::([0-9]{0,5}))?")
 _HOP = re.compile(r"\[([^]]+)\](?::\d+)?|([\d.]+):\d+")
 _REQUEST_ID = re.compile(rb"[!-~]{1,128}")
@@ -51,7 +55,7 @@ def make_peer(address: str, scheme: str, trusted_proxies: Sequence[Network]) -> 
     return Peer(address, scheme, trusted, headers.encode())
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16_384)
 def read_host(sent: bytes, scheme: str) -> tuple[str, bytes]:
     """The name to route by, and the headers that say what the client asked for."""
     if not (found := _HOST.fullmatch(sent)) and sent:
@@ -113,8 +117,9 @@ def request_id_in(block: bytes) -> bytes | None:
 
 
 def new_request_ids() -> Iterator[bytes]:
-    while True:
-        yield from os.urandom(16 * 512).hex(" ", 16).encode().split()
+    """Made in batches, so that taking one runs no Python."""
+    cut = struct.Struct("32s" * _IDS_AT_ONCE).unpack
+    return chain.from_iterable(cut(hexlify(RAND_bytes(16 * _IDS_AT_ONCE))) for _ in repeat(None))
 
 
 @lru_cache(maxsize=4096)

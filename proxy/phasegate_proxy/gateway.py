@@ -124,18 +124,25 @@ class Gateway:
         """A relay to the request's backend that is ready to start, unless it has no backend."""
         plan = pipeline.fixed_plan or pipeline.plan(request)
         backend = request.route.backend if request.route else None
-        if plan.split:
-            backend = plan.divide(request, backend, self.configuration.backends)
-            if backend and request.route and backend is not request.route.backend:
-                request.diverted_to = backend.key
+        if plan.diverts:
+            backend = self._divert(request, plan, backend)
         if backend is None:
             return None
+        return (PacedRelay if plan.bandwidth else Relay)(sink, request, plan, backend, self.relays)
+
+    def _divert(self, request: Request, plan: Plan, own: Backend | None) -> Backend | None:
+        backends = self.configuration.backends
+        backend = plan.divide(request, own, backends) if plan.split else own
+        if backend is None:
+            return None
+        if backend is not own:
+            request.diverted_to = backend.key
         if plan.fallback and not can_serve(backend):
-            backend = self.configuration.backends.get(plan.fallback)
+            backend = backends.get(plan.fallback)
             request.headers = stand_ins.told(request, 503)
         if plan.mirror:
             self.mirrors.offer(request, plan, plan.mirror)
-        return (PacedRelay if plan.bandwidth else Relay)(sink, request, plan, backend, self.relays)
+        return backend
 
     def page_relay(self, sink: Sink, request: Request, status: int, key: str) -> Relay | None:
         """A relay to the Service with the page for `status`, if that can serve."""

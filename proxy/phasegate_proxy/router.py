@@ -53,15 +53,16 @@ class _Paths:
             elif location.match == "prefix":
                 route = make_route(name, host, location)
                 self._prefixes.setdefault(location.path.rstrip("/"), route)
-        self._too_long = max(map(len, self._prefixes), default=0) + 1
+        self._longest = max(map(len, self._prefixes), default=0)
         self.fallback = make_route(name, host, host.fallback) if host.fallback else None
 
     def find(self, path: str) -> Route | None:
-        if route := self._exact.get(path):
-            return route
-        prefix = path[: self._too_long]
-        while not (route := self._prefixes.get(prefix)) and prefix:
-            prefix = prefix.rpartition("/")[0]
+        if path in self._exact:
+            return self._exact[path]
+        if len(path) > self._longest:
+            path = path[: path.rfind("/", 0, self._longest + 1)]
+        while (route := self._prefixes.get(path)) is None and path:
+            path = path.rpartition("/")[0]
         return route
 
 

@@ -14,68 +14,71 @@ from phasegate_proxy.request import Reply, Request, refusal
 
 logger = logging.getLogger(__name__)
 
-Then = Callable[[Reply | None], None]
-
 FAULT = refusal(500)
 
 
-class StageRunner(Struct, eq=False):
-    request: Request
-    waiting: asyncio.Future[Reply | None] | None = None
+class Wait(Struct, eq=False):
+    """A phase that is waiting for one of its steps."""
 
-    def run(self, stages: Iterator[Stage], then: Then) -> None:
-        """Call `then` with the first step's answer, or with None once all have passed."""
-        request = self.request
-        for stage in stages:
-            try:
-                outcome = stage.action(request)
-            except Exception as error:
-                outcome = self._fault(stage, error)
-            if outcome is None:
-                continue
-            if type(outcome) is Reply:
-                then(self._verdict(stage, outcome))
-            else:
-                self.waiting = asyncio.ensure_future(outcome)  # type: ignore[arg-type]
-                self.waiting.add_done_callback(partial(self._resume, stage, stages, then))
-            return
-        then(None)
+    request: Request
+    stage: Stage
+    later_stages: Iterator[Stage]
+    future: asyncio.Future[Reply | None] | None
+    """None once it has been stopped."""
+
+    def then(self, resume: "Callable[[Progress], None]") -> None:
+        """Go on when the step is done, and tell `resume` how far the phase has come."""
+        assert self.future
+        self.future.add_done_callback(partial(self._go_on, resume))
 
     def stop(self) -> None:
-        if self.waiting:
-            self.waiting.cancel()
-            self.waiting = None
+        if self.future:
+            self.future.cancel()
+            self.future = None
 
-    def _resume(
-        self,
-        stage: Stage,
-        stages: Iterator[Stage],
-        then: Then,
-        future: asyncio.Future[Reply | None],
+    def _go_on(
+        self, resume: "Callable[[Progress], None]", future: asyncio.Future[Reply | None]
     ) -> None:
-        if future is not self.waiting:
+        if self.future is None:
             return
-        self.waiting = None
         try:
             reply = future.result()
         except (Exception, asyncio.CancelledError) as error:
-            reply = self._fault(stage, error)
+            reply = _fault(self.request, self.stage, error)
         if reply is None:
-            self.run(stages, then)
+            resume(run_stages(self.request, self.later_stages))
         else:
-            then(self._verdict(stage, reply))
+            resume(_verdict(self.request, self.stage, reply))
 
-    def _verdict(self, stage: Stage, reply: Reply) -> Reply:
-        if stage.guard:
-            self.request.refused_by = stage.name
-        if stage.on_deny and reply is not FAULT and reply is not UNDECIDED:
-            return stage.on_deny(self.request, reply)
-        return reply
 
-    def _fault(self, stage: Stage, error: BaseException) -> Reply:
-        if isinstance(error, GaveUpError):
-            self.request.failure = f"step {stage.name}: {error}"
-            return UNDECIDED
-        request_id = self.request.id.decode()
-        logger.error("step %s failed on request %s", stage.name, request_id, exc_info=error)
-        return FAULT
+Progress = Reply | Wait | None
+"""A step has answered, or one is waiting, or all have passed."""
+
+
+def run_stages(request: Request, stages: Iterator[Stage]) -> Progress:
+    for stage in stages:
+        try:
+            outcome = stage.action(request)
+        except Exception as error:
+            outcome = _fault(request, stage, error)
+        if outcome is not None:
+            if type(outcome) is Reply:
+                return _verdict(request, stage, outcome)
+            return Wait(request, stage, stages, asyncio.ensure_future(outcome))  # type: ignore[arg-type]
+    return None
+
+
+def _verdict(request: Request, stage: Stage, reply: Reply) -> Reply:
+    if stage.guard:
+        request.refused_by = stage.name
+    if stage.on_deny and reply is not FAULT and reply is not UNDECIDED:
+        return stage.on_deny(request, reply)
+    return reply
+
+
+def _fault(request: Request, stage: Stage, error: BaseException) -> Reply:
+    if isinstance(error, GaveUpError):
+        request.failure = f"step {stage.name}: {error}"
+        return UNDECIDED
+    logger.error("step %s failed on request %s", stage.name, request.id_text, exc_info=error)
+    return FAULT

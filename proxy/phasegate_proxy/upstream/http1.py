@@ -214,8 +214,9 @@ class Http1Upstream(Connection):
         self._partial_head = data
 
     def _begin_body(self, attempt: Attempt, head: _Head, data: bytes) -> None:
-        status, length = head.status, head.length
-        headers = head.headers if head.is_dated else head.headers + date_line()
+        status, headers, length = head.status, head.headers, head.length
+        if not head.is_dated:
+            headers += date_line()
         self._keep_alive = head.keep_alive
         if status == 101:
             if not (self._upgrade and head.options.upgrade):

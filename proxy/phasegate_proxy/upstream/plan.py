@@ -66,10 +66,13 @@ class Plan(Struct, eq=False, kw_only=True):
     cookie_domain_rewrite: rewrites.Rewrite | None = None
     cookie_path_rewrite: rewrites.Rewrite | None = None
     dial: Dial = shared_dial(None, None)
+    diverts: bool = False
+    """Whether a request, or a copy of it, may go to a backend other than its location's."""
     amends_head: bool = False
 
     def __post_init__(self) -> None:
         self.dial = shared_dial(self.http2, self.trust, Wording(self.is_http10, self.connection))
+        self.diverts = bool(self.split or self.fallback or self.mirror)
         self.amends_head = bool(self.sticky or self.choose is ewma or any(self._rewrites()))
 
     def _rewrites(self) -> tuple[rewrites.Rewrite | None, ...]:

@@ -30,12 +30,13 @@ class Connection(asyncio.Protocol):
         Sent back to back, a turn's writes wake each peer once, and do not push Python's work out
         of the processor's caches. That saves a quarter of a busy worker's time.
         """
-        if self.transport in _held or len(data) > _MAX_HELD_BYTES:
+        transport = self.transport
+        if transport in _held or len(data) > _MAX_HELD_BYTES:
             self.write(data)
             return
         if not _held:
             asyncio.get_running_loop().call_soon(_write_held)
-        _held[self.transport] = data
+        _held[transport] = data
 
     def write_now(self) -> None:
         """Do not keep what `write_soon` holds waiting."""
