@@ -1,7 +1,8 @@
 -- Has wrk cycle through prepared requests. Arguments: a file of requests, each ended by a zero
--- byte; how many of them to skip; the status that every response must have.
+-- byte; how many of them to skip; the status that every response must have. A request with %d in
+-- two places gets its own number there.
 
-local requests, position, expected = {}, 0, 200
+local requests, position, expected, numbered = {}, 0, 200, false
 local threads = {}
 unexpected = 0
 
@@ -13,6 +14,7 @@ function init(arguments)
     for text in assert(io.open(arguments[1], "rb")):read("*a"):gmatch("%Z+") do
         requests[#requests + 1] = text
     end
+    numbered = requests[1]:find("%d", 1, true)
     position, expected = tonumber(arguments[2]), tonumber(arguments[3])
     -- wrk counts statuses of 400 and above by itself, at less cost than a callback.
     if expected ~= 200 then
@@ -23,8 +25,9 @@ function init(arguments)
 end
 
 function request()
-    position = position % #requests + 1
-    return requests[position]
+    local text = requests[position % #requests + 1]
+    position = position + 1
+    return numbered and text:format(position, position) or text
 end
 
 function done(summary)

@@ -103,15 +103,14 @@ class Workload:
     def requests(self) -> Iterator[bytes]:
         """One request for each user, host and path. The load cycles through them."""
         length = [f"Content-Length: {self.body_size}"] if self.body_size else []
+        item, trace = ("%d", ["X-Trace: %d"]) if self.varied else ("42", [])  # see load.lua
         for token in identities(self.users).tokens:
             headers = [f"{name}: {value}" for name, value in self.headers(token).items()]
             for host in self.host_names:
                 for prefix in self.prefixes:
-                    for item in range(42, 20_042 if self.varied else 43):
-                        line = f"{self.method} {prefix}/items/{item}?x=1 HTTP/1.1"
-                        trace = [f"X-Trace: {item}"] if self.varied else []
-                        lines = (line, f"Host: {host}", *headers, *trace, *length)
-                        yield head(*lines) + b"x" * self.body_size
+                    line = f"{self.method} {prefix}/items/{item}?x=1 HTTP/1.1"
+                    lines = (line, f"Host: {host}", *headers, *trace, *length)
+                    yield head(*lines) + b"x" * self.body_size
 
 
 TARGET = "/v1/items/42?x=1"

@@ -7,13 +7,12 @@ import re
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 
 import uvloop
 
 from bench.instructions.cases import CASES
-from bench.instructions.loopback import CONNECTIONS, Loopback
+from bench.instructions.loopback import Loopback
 from phasegate_proxy import limiter
 
 REQUESTS = 640
@@ -22,23 +21,23 @@ _MARKER = os.getppid
 
 
 async def play(names: list[str]) -> None:
-    with ExitStack() as stack:
-        ready = []
-        for name in names:
-            case = CASES[name]()
-            settings = stack.enter_context(limiter.prepare(None, 1))
+    for name in names:
+        case = CASES[name]()
+        with limiter.prepare(None, 1) as settings:
             proxy = Loopback(case, settings)
-            status = await proxy.exchange(4 * REQUESTS)
+            status = await proxy.exchange(case.warm_up)
             assert status == case.status, f"{name} was answered with {status}"
-            ready.append(proxy)
-        gc.freeze()
-        switch_on = ["callgrind_control", "--instr=on", str(os.getpid())]
-        subprocess.run(switch_on, check=True, capture_output=True)  # noqa: ASYNC221
-        for proxy in ready:
-            await proxy.exchange(2 * CONNECTIONS)  # other cases have filled the memos since
+            gc.freeze()
+            _instrument("on")
             _MARKER()
             await proxy.exchange(REQUESTS)
             _MARKER()
+            _instrument("off")
+
+
+def _instrument(state: str) -> None:
+    command = ["callgrind_control", f"--instr={state}", str(os.getpid())]
+    subprocess.run(command, check=True, capture_output=True)
 
 
 def count(names: list[str], folder: Path) -> list[float]:

@@ -43,6 +43,8 @@ class Case:
     outbound: Outbound = field(default_factory=Offline)
     records: bool = True
     """Whether requests reach the metrics and the access log."""
+    warm_up: int = 2560
+    """How many requests come before those that are counted."""
 
 
 def _policy(**spec) -> Callable[[], Case]:
@@ -63,6 +65,18 @@ def _varied() -> Case:
         requests=[request(f"X-Trace: {n}", target=f"/v1/items/{n}?x=1") for n in numbers],
         answers=[answer(f'ETag: "{n}"') for n in numbers],
     )
+
+
+def _hosts() -> Case:
+    hosts = [f"site{number}.example.com" for number in range(10_000)]
+    requests = [request().replace(manifests.HOST.encode(), host.encode()) for host in hosts]
+    return Case([manifests.ingress(host, host) for host in hosts], requests, warm_up=20_000)
+
+
+def _paths() -> Case:
+    prefixes = [f"/service{number}" for number in range(1000)]
+    requests = [request(target=TARGET.replace("/v1", prefix)) for prefix in prefixes]
+    return Case(manifests.ingress(paths=dict.fromkeys(prefixes, "web")), requests)
 
 
 def _script(phase: str, body: str = "pass", kind: str = "def") -> Callable[[], Case]:
@@ -133,6 +147,8 @@ _JWT = {"jwt": {"secretRef": {"name": "keys", "key": "public.pem"}}}
 CASES: dict[str, Callable[[], Case]] = {
     "plain": Case,
     "varied": _varied,
+    "hosts": _hosts,
+    "paths": _paths,
     "behind-balancer": lambda: Case(requests=[request(*_BALANCER_HEADERS)], trusted=True),
     "unrecorded": lambda: Case(records=False),
     "browser": lambda: Case(requests=[request(headers=BROWSER_HEADERS)]),

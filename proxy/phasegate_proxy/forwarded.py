@@ -4,7 +4,7 @@ import re
 import struct
 from binascii import hexlify
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from itertools import chain, repeat
 from ssl import RAND_bytes
@@ -20,7 +20,6 @@ Network = IPv4Network | IPv6Network
 
 NAMES = rb"x[-_.]forwarded[-_.][^:]*|x[-_.]real[-_.]ip|x[-_.]request[-_.]id|forwarded"
 """A pattern for the headers that only proxies may set."""
-strip = partial(re.compile(rb"\r\n(?i:%b):[^\r]*" % NAMES).sub, b"")
 
 _MAX_HOPS = 32
 _IDS_AT_ONCE = 128
@@ -30,8 +29,9 @@ _REQUEST_ID = re.compile(rb"[!-~]{1,128}")
 _request_ids = fields.finder(b"x-request-id")
 _chains = fields.finder(b"x-forwarded-for")
 _schemes = fields.finder(b"x-forwarded-proto")
-_statements = re.compile(rb"\r\n(?i:x-forwarded-(?:for|proto|host|port)):[^\r]*").findall
-_strip_restated = fields.remover([b"x-forwarded-for", b"x-real-ip", b"x-request-id"])
+_split = re.compile(rb"(\r\n(?=[xXfF])(?i:%b):[^\r]*)" % NAMES).split
+_without_id = fields.remover([b"x-request-id"])
+_without_addresses = fields.remover([b"x-forwarded-for", b"x-real-ip"])
 
 
 class Peer(Struct, frozen=True):
@@ -45,6 +45,12 @@ class Peer(Struct, frozen=True):
     authority: ClientAuthority | None = None
     """The authorities that it was asked for a certificate from."""
     certificate: Mapping[str, Any] = {}
+
+
+def separate(block: bytes) -> tuple[bytes, bytes]:
+    """The fields that anyone may set, and those that only proxies may."""
+    pieces = _split(block)
+    return b"".join(pieces[::2]), b"".join(pieces[1::2])
 
 
 def make_peer(address: str, scheme: str, trusted_proxies: Sequence[Network]) -> Peer:
@@ -76,17 +82,17 @@ class Believer:
         self._origins = Memo(self._read)
 
     def believe(
-        self, peer: Peer, received: bytes, block: bytes, host: bytes
+        self, peer: Peer, said: bytes, passed_on: bytes, host: bytes
     ) -> tuple[str, str, bytes]:
-        """The client's address and scheme, and the block to pass on.
+        """The client's address and scheme, and the fields that tell the backend.
 
-        `block` is `received` without the headers that policies own, which still count here.
+        `passed_on` is what the proxy `said` less the fields that policies own. Those still count.
         """
-        said = b"".join(_statements(received))
-        passed_on = said if block is received else b"".join(_statements(block))
-        key = b"\0".join((peer.address.encode(), peer.scheme.encode(), host, said, passed_on))
-        client, scheme, restated = self._origins[key]
-        return client, scheme, _strip_restated(block) + restated
+        kept = _without_id(passed_on)
+        said = kept if said is passed_on else _without_id(said)
+        return self._origins[
+            b"\0".join((peer.address.encode(), peer.scheme.encode(), host, said, kept))
+        ]
 
     def _read(self, key: bytes) -> tuple[str, str, bytes]:
         peer, peer_scheme, host, said, passed_on = key.split(b"\0")
@@ -101,7 +107,8 @@ class Believer:
                 break
         last_scheme = (fields.tokens(_schemes(said)) or [peer_scheme])[-1]
         scheme = "https" if last_scheme in (b"https", b"wss") else "http"
-        restated = fields.line(b"X-Forwarded-For", b", ".join([*hops, peer]))
+        restated = _without_addresses(passed_on)
+        restated += fields.line(b"X-Forwarded-For", b", ".join([*hops, peer]))
         restated += fields.line(b"X-Real-IP", client.encode())
         stated = dict(fields.pairs(passed_on))
         for name, value in fields.split(read_host(host, scheme)[1]):

@@ -18,6 +18,7 @@ from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.preconditions import check_conditions, leads_elsewhere
 from phasegate_proxy.request import Request, refusal
 from phasegate_proxy.upstream import stand_ins
+from phasegate_proxy.upstream.backends import Backend
 from phasegate_proxy.upstream.interfaces import Sink
 from phasegate_proxy.upstream.mirror import Mirrors
 from phasegate_proxy.upstream.pacing import PacedRelay
@@ -67,14 +68,13 @@ class Gateway:
         route = self._router.find(name, path.text)
         pipeline = route.pipeline
 
-        headers = pipeline.strip_owned(head.headers) if pipeline.strip_owned else head.headers
-        request_id = (head.is_forwarded and forwarded.request_id_in(headers)) or next(self._ids)
-        origin = peer.headers
+        headers, passed_on, origin = head.headers, head.forwarded, peer.headers
+        if strip := pipeline.strip_owned:
+            headers, passed_on = strip(headers), passed_on and strip(passed_on)
+        request_id = (passed_on and forwarded.request_id_in(passed_on)) or next(self._ids)
         if peer.trusted:
-            client, scheme, headers = self._believe(peer, head.headers, headers, host)
-            origin = asked_for = b""
-        elif head.is_forwarded:
-            headers = forwarded.strip(headers)
+            client, scheme, origin = self._believe(peer, head.forwarded, passed_on, host)
+            asked_for = b""
         headers = b"".join((headers, origin, asked_for, b"\r\nX-Request-ID: ", request_id))
         request = Request(
             line.method,
@@ -83,7 +83,7 @@ class Gateway:
             path,
             line.query,
             headers,
-            head.headers,
+            head.received,
             client,
             scheme,
             request_id,
@@ -157,6 +157,6 @@ def _with_host(line: RequestLine, head: RequestFields) -> RequestFields:
     if head.host is None and line.protocol != "HTTP/1.0":
         raise MalformedError("there is no Host header")
     host = line.authority or b""
-    return replace(
-        head, host=host, headers=fields.line(b"Host", host) + _without_host(head.headers)
-    )
+    first = fields.line(b"Host", host)
+    received, headers = first + _without_host(head.received), first + _without_host(head.headers)
+    return replace(head, received=received, headers=headers, host=host)

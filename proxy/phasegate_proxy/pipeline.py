@@ -56,7 +56,7 @@ class Pipeline:
 
     def clean_trailers(self, trailers: bytes) -> bytes:
         """Some backends take trailers for headers, so these cannot forge identity either."""
-        return forwarded.strip(self.strip_owned(trailers) if self.strip_owned else trailers)
+        return forwarded.separate(self.strip_owned(trailers) if self.strip_owned else trailers)[0]
 
     def without_response_stages(self) -> "Pipeline":
         bare = copy(self)

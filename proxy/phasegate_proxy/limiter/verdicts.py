@@ -1,6 +1,5 @@
 """What a limit says of a request, and the headers that tell the client."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,7 +8,6 @@ from phasegate_proxy import fields
 _QUOTA_NAMES = (b"X-RateLimit-Limit", b"X-RateLimit-Remaining", b"X-RateLimit-Reset")
 _QUOTA = b"\r\n%b: %%d\r\n%b: %%%%d\r\n%b: %%d" % _QUOTA_NAMES
 _remaining = fields.finder(b"x-ratelimit-remaining")
-_has_quota = re.compile(rb"\n[Xx]-(?i:ratelimit-)").search
 _strip_quota = fields.remover(_QUOTA_NAMES)
 
 
@@ -34,6 +32,10 @@ REFUSED = refused(1)
 def quota_form(limit: int, reset: int) -> bytes:
     """The X-RateLimit headers, with `%d` in place of what remains."""
     return _QUOTA % (limit, reset)
+
+
+def _has_quota(block: bytes) -> bool:
+    return block.lower().find(b"\nx-ratelimit-") >= 0
 
 
 def superseded(block: bytes, later: bytes) -> bytes:

@@ -35,7 +35,7 @@ MAX_IDLE_CONNECTIONS = 512
 SURELY_OPEN_SECONDS = 1.0
 
 _head_end = re.compile(rb"\n\r?\n").search
-_status_line = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d) ?([^\0-\x08\n-\x1f\x7f]*)(?=\r\n|\Z)").match
+_status_line = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d) ?([^\0-\x08\n-\x1f\x7f]*)").fullmatch
 _SPENT = SizedReader(0)
 _REPAIRS = [
     (re.compile(rb"\r?\n[ \t]+"), b" "),
@@ -53,13 +53,20 @@ class _Head(Struct, frozen=True, gc=False):
     keep_alive: bool
 
 
-def _parse(text: bytes) -> _Head:
-    if not (line := _status_line(text)):
+@Memo
+def _status_lines(text: bytes) -> tuple[int, bytes, bool]:
+    """The status, the reason, and whether the version is 1.1."""
+    if not (found := _status_line(text)):
         raise MalformedError("it is not HTTP/1")
-    minor, status, reason = line.groups()
-    headers, length, options, is_dated = read_response_fields(text[line.end() :])
-    keep_alive = not options.close and (minor == b"1" or options.keep_alive)
-    return _Head(int(status), reason, headers, length, options, is_dated, keep_alive)
+    return int(found[2]), found[3], found[1] == b"1"
+
+
+def _parse(text: bytes) -> _Head:
+    line = text.partition(b"\r\n")[0]
+    status, reason, persists = _status_lines[line]
+    headers, length, options, is_dated = read_response_fields(text[len(line) :])
+    keep_alive = not options.close and (persists or options.keep_alive)
+    return _Head(status, reason, headers, length, options, is_dated, keep_alive)
 
 
 @Memo

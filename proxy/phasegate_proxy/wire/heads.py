@@ -1,6 +1,6 @@
 """Checks a message's header block, and takes out what belongs to one connection only.
 
-llhttp judges the syntax. One pass of a pattern then finds the few fields that a proxy must know.
+llhttp judges the syntax. Searches then find the few fields that a proxy must know.
 """
 
 import re
@@ -27,11 +27,7 @@ _notable_in_request = re.compile(
     rb"(?i)\n(?=[cefhkptux])(host|user-agent|content-length|%b|%b):[ \t]*([^\r]*)"
     % (_HOP_BY_HOP, forwarded.NAMES)
 ).findall
-_scan_response = re.compile(
-    rb"(?i)(?:\r\n(?:date:()|server:()|content-length:([^\r]*)|(?:%b):()|)[^\r]*)*" % _HOP_BY_HOP
-).match
-"""Each empty group marks a field as present."""
-_split_at_hop_by_hop = re.compile(rb"(\r\n(?i:%b):[^\r]*)" % _HOP_BY_HOP).split
+_split_at_hop_by_hop = re.compile(rb"(\r\n(?=[cCeEhHkKpPtTuU])(?i:%b):[^\r]*)" % _HOP_BY_HOP).split
 _strip_from_trailers = fields.remover(
     [b"content-length", b"host", b"authorization", b"cookie", *_HOP_BY_HOP_NAMES]
 )
@@ -68,12 +64,15 @@ _NO_OPTIONS = Options()
 
 
 class RequestFields(Struct, frozen=True, gc=False):
+    received: bytes
+    """All but the hop-by-hop fields."""
     headers: bytes
+    """`received`, less `forwarded`."""
+    forwarded: bytes
+    """The fields that only proxies may set."""
     host: bytes | None
     user_agent: bytes
     length: int | None
-    is_forwarded: bool
-    """Whether it has any of the headers that only proxies may set."""
     options: Options
 
 
@@ -100,24 +99,27 @@ def read_request_fields(block: bytes) -> RequestFields:
             is_forwarded = True
     options = _NO_OPTIONS
     if has_options:
-        block, options = _take_options(block)
+        block, options = _take_options(_split_at_hop_by_hop(block))
         if options.expects_more:
             raise MalformedError("the only expectation is 100-continue", 417)
         if options.accepts_trailers:
             block += b"\r\nTE: trailers"
-    return RequestFields(block, host, agent, length, is_forwarded, options)
+    headers, said = forwarded.separate(block) if is_forwarded else (block, b"")
+    return RequestFields(block, headers, said, host, agent, length, options)
 
 
 def read_response_fields(block: bytes) -> tuple[bytes, int | None, Options, bool]:
     """The block to pass on, the Content-Length, the options, and whether there is a Date."""
     _check(block)
-    date, server, length, hop_by_hop = _scan_response(block).groups()  # type: ignore[union-attr]
+    lowered = block.lower()
+    digits = lowered.partition(b"\ncontent-length:")[2]
+    length = _number(digits.partition(b"\r")[0]) if digits else None
     options = _NO_OPTIONS
-    if hop_by_hop is not None:
-        block, options = _take_options(block)
-    if server is None:
+    if len(pieces := _split_at_hop_by_hop(block)) > 1:
+        block, options = _take_options(pieces)
+    if lowered.find(b"\nserver:") < 0:
         block += SERVER
-    return block, None if length is None else _number(length), options, date is not None
+    return block, length, options, lowered.find(b"\ndate:") >= 0
 
 
 def read_trailers(block: bytes) -> bytes:
@@ -126,11 +128,11 @@ def read_trailers(block: bytes) -> bytes:
 
 
 def date_line() -> bytes:
-    return _date_line(int(time.time()))
+    return _date_line(time.time() // 1)
 
 
 @lru_cache(maxsize=1)
-def _date_line(second: int) -> bytes:
+def _date_line(second: float) -> bytes:
     return fields.line(b"Date", formatdate(second, usegmt=True).encode())
 
 
@@ -159,8 +161,8 @@ def _check(block: bytes) -> None:
         raise MalformedError(f"bad header: {error}") from None
 
 
-def _take_options(block: bytes) -> tuple[bytes, Options]:
-    pieces = _split_at_hop_by_hop(block)
+def _take_options(pieces: list[bytes]) -> tuple[bytes, Options]:
+    """From a block that is split at its hop-by-hop fields."""
     block, options = b"".join(pieces[::2]), _options[b"".join(pieces[1::2])]
     if options.listed:
         lines = block.split(b"\r\n")

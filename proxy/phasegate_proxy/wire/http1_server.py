@@ -9,7 +9,7 @@ from time import monotonic
 from phasegate_proxy.body import RequestBody
 from phasegate_proxy.exchange import Exchange
 from phasegate_proxy.forwarded import Peer
-from phasegate_proxy.memo import Memo
+from phasegate_proxy.memo import Memo, WideMemo
 from phasegate_proxy.wire.clients import Clients
 from phasegate_proxy.wire.connection import Connection
 from phasegate_proxy.wire.framing import (
@@ -43,13 +43,15 @@ _never_in_head = re.compile(rb"(?<!\r)\n|[\0-\x08\x0e-\x1f]").search
 _other_version = re.compile(rb"\S+ \S+ HTTP/\d\.\d\r").match
 
 
-_request_fields = Memo(read_request_fields)
+_request_fields = WideMemo(read_request_fields)
 
 
 @Memo
 def _request_lines(text: bytes) -> RequestLine | None:
-    found = _request_line(text)
-    return read_request_line(found[1], found[2], found[3].decode()) if found else None
+    if not (found := _request_line(text)):
+        return None
+    method, target, protocol = found.groups()
+    return read_request_line(method, target, protocol.decode())
 
 
 class Http1Server(Connection):
@@ -246,19 +248,19 @@ class Http1Server(Connection):
     def _begin(self, data: bytes) -> None:
         if data[0] in b"\r\n":
             data = data.lstrip(b"\r\n")
-        text, is_whole, rest = data.partition(b"\r\n\r\n")
-        if not is_whole or len(text) > MAX_HEAD_BYTES - 4:
+        end = data.find(b"\r\n\r\n", 0, MAX_HEAD_BYTES)
+        if end < 0:
             self._pending += data
             self._await_head()
             return
-        first = text.partition(b"\r\n")[0]
+        line_end = data.find(b"\r\n")
         try:
-            if (line := _request_lines[first]) is None:
+            if (line := _request_lines[data[:line_end]]) is None:
                 self._begin_other(data)
                 return
             self._is_first = False
             self._is_old = is_old = line.protocol == "HTTP/1.0"
-            head = _request_fields[text[len(first) :]]
+            head = _request_fields[data[line_end:end]]
             options = head.options
             body = self._expect_body(head) if head.length or options.chunked else None
             exchange = self._clients.gateway.open(self, self._peer, line, head, body)
@@ -272,8 +274,8 @@ class Http1Server(Connection):
             exchange.request.upgrade = options.upgrade
         self._exchange = exchange
         self.deadline = inf
-        if rest:
-            self.data_received(rest)
+        if len(data) > end + 4:
+            self.data_received(data[end + 4 :])
         exchange.start()
 
     def _begin_other(self, data: bytes) -> None:

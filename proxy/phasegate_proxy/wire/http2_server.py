@@ -10,7 +10,7 @@ from phasegate_proxy import fields, grpc
 from phasegate_proxy.body import RequestBody
 from phasegate_proxy.exchange import Exchange
 from phasegate_proxy.forwarded import Peer
-from phasegate_proxy.memo import Memo
+from phasegate_proxy.memo import Memo, WideMemo
 from phasegate_proxy.wire.clients import Clients
 from phasegate_proxy.wire.heads import (
     MAX_HEAD_BYTES,
@@ -41,6 +41,7 @@ GRPC_SEND_TIMEOUT = 3600.0
 _PROTOCOL = "HTTP/2"
 _WIDEN_AFTER_BYTES = 16 * 1024
 _HAVE_BODIES = frozenset((b"POST", b"PUT", b"PATCH"))
+_NO_BODY = b"\r\ncontent-length: 0"
 _STATUSES = [[(b":status", b"%d" % status)] for status in range(1000)]
 _response_fields = Memo(fields.split)
 _is_method = re.compile(METHOD).fullmatch
@@ -231,7 +232,8 @@ def _read_head(headers: Headers, ended: bool) -> tuple[RequestLine, RequestField
     target = after.partition(b"\r")[0]
     method, head = _request_fields[before + after[len(target) :]]
     if ended and head.length is None and method in _HAVE_BODIES:
-        head = replace(head, headers=head.headers + b"\r\ncontent-length: 0")
+        received, sent_on = head.received + _NO_BODY, head.headers + _NO_BODY
+        head = replace(head, received=received, headers=sent_on)
     return _request_lines[b" ".join((method, target or b"*"))], head
 
 
@@ -243,7 +245,7 @@ def _request_lines(text: bytes) -> RequestLine:
     return read_request_line(method, target, _PROTOCOL)
 
 
-@Memo
+@WideMemo
 def _request_fields(block: bytes) -> tuple[bytes, RequestFields]:
     """The method, and the other fields with one Host and one Cookie."""
     pseudo = {}
