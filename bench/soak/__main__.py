@@ -48,8 +48,10 @@ async def soak(system: System, seconds: float) -> list[Finding]:
     resources, stop = Resources(system), asyncio.Event()
     with Churn(system) as churn:
         faults = Faults(system, churn, outage=min(20, 1.5 + seconds / 100))
+        faults.wait_for_redis()
         async with Traffic(system, churn) as traffic, asyncio.TaskGroup() as group:
             group.create_task(traffic.run(stop))
+            await asyncio.sleep(2)  # every limit fills once before the first fault
             lanes = [
                 # The last operator must live long enough for a leak to show.
                 (faults.of_control, faults.wait_for_an_edit, seconds, faults.kill_operator),

@@ -43,7 +43,7 @@ def on_limits(traffic: Traffic, faults: Faults) -> Iterator[Finding]:
         if on_store_failure == "local":
             bound += allowance
             largest_share = allowance * max(WORKERS) // sum(WORKERS)
-            events.insert(0, ("a proxy cut off", faults.lone_cuts, largest_share))
+            events.insert(0, ("a proxy uncounted", faults.absences, largest_share))
         busiest = partial(_busiest_window, traffic.limited[host], seconds)
         left_out = [period for _, periods, _ in events for period in periods]
         most = busiest(left_out)
