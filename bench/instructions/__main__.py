@@ -12,7 +12,7 @@ from pathlib import Path
 import uvloop
 
 from bench.instructions.cases import CASES
-from bench.instructions.loopback import Loopback
+from bench.instructions.loopback import CONNECTIONS, Loopback
 from phasegate_proxy import limiter
 
 REQUESTS = 640
@@ -29,6 +29,7 @@ async def play(names: list[str]) -> None:
             assert status == case.status, f"{name} was answered with {status}"
             gc.freeze()
             _instrument("on")
+            await proxy.exchange(2 * CONNECTIONS)  # renews what has expired meanwhile
             _MARKER()
             await proxy.exchange(REQUESTS)
             _MARKER()
