@@ -41,7 +41,7 @@ def _run(folder: Path, http: str, *, lua: bool) -> Process:
         error_log stderr warn;
         worker_processes 1;
         pcre_jit on;
-        events {{ worker_connections 1000; }}
+        events {{ worker_connections 20000; }}
         http {{
             {" ".join(f"{kind}_temp_path {kind};" for kind in _TEMPORARY_FILES)}
             keepalive_requests 1000000000;
@@ -138,7 +138,7 @@ def start_backend(rig: Rig, folder: Path) -> Process:
         f"""
         access_log off;
         server {{
-            listen 127.0.0.1:{rig.backend_port} {"http2" * workload.grpc} backlog=1024;
+            listen 127.0.0.1:{rig.backend_port} {"http2" * workload.grpc} backlog=4096;
             if ($http_x_forwarded_for != 127.0.0.1) {{ return 400; }}
             {"add_header ETag $request_id;" if workload.varied else ""}
             if ($args != x=1) {{ return 400; }}

@@ -13,7 +13,6 @@ from phasegate_proxy.configuration import Configuration
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.exchange import Downstream, Exchange
 from phasegate_proxy.forwarded import Network, Peer, read_host
-from phasegate_proxy.overload import Overload
 from phasegate_proxy.pipeline import Pipeline
 from phasegate_proxy.preconditions import check_conditions, leads_elsewhere
 from phasegate_proxy.request import Request, refusal
@@ -44,7 +43,6 @@ class Gateway:
         self.record = record
         self.relays: Watch[Relay] = Watch()
         self.mirrors = Mirrors(configuration.backends, self.relays)
-        self.overload = Overload()
         self._router = configuration.router
         self._believe = forwarded.Believer(trusted_proxies).believe
         self._ids = forwarded.new_request_ids()
@@ -98,9 +96,7 @@ class Gateway:
         if body:
             body.clean_trailers = pipeline.clean_trailers
         verdict = None
-        if request.started > self.overload.sheds_after:
-            verdict = self.overload.refuse()
-        elif path.other_readings and leads_elsewhere(self._router, name, path, route):
+        if path.other_readings and leads_elsewhere(self._router, name, path, route):
             verdict = AMBIGUOUS_PATH
         elif route.has_conditions:
             verdict = check_conditions(route, request, peer, host)

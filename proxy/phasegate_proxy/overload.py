@@ -3,50 +3,65 @@
 A worker's queue is the length of one turn of its event loop. That is judged in CPU time, and over
 several turns, so that neither one large job nor a stalled machine looks like overload. While it
 sheds, each turn serves requests for a fixed time and refuses the rest.
+
+Requests also queue for their turn to open a connection (see `upstream.openings`). While that
+queue is slow, all new ones are refused.
+
+A refusal must cost under half of the cheapest request, or twice the capacity could not even be
+refused. So each protocol gives it as early as it can, with no routing, steps or log line.
 """
 
 import logging
 import math
+from time import monotonic
 
-from phasegate_proxy.request import Reply, refusal
+from phasegate_proxy.wire.heads import SERVER
 
 _LONG_TURN = 0.25
 _MOST_FROM_ONE_TURN = 0.5
 _MOST_STRAIN = 0.75
+_LONG_WAIT = 0.5
 _SERVING_TIME = 0.1
 _CALM = 1.0
-_OVERLOADED = refusal(503, "the proxy is overloaded", b"\r\nRetry-After: 1")
+
+REFUSAL = b"\r\nRetry-After: 1\r\nContent-Length: 0" + SERVER
+"""The fields of the 503."""
 
 logger = logging.getLogger(__name__)
 
 
 class Overload:
     def __init__(self) -> None:
-        self.sheds_after = math.inf
-        """A request that starts later is refused."""
+        self.is_on = False
+        self.sheds_after = 0.0
+        """While it is on, a request that starts later is refused."""
         self.shed = self._shed_before = 0
         self._strain = 0.0
         """Grows with long turns and wanes with short ones, which come between even in overload."""
         self._cpu_time = math.inf
         self._observed_at = self._ends_at = 0.0
 
-    def refuse(self) -> Reply:
-        self.shed += 1
-        return _OVERLOADED
+    def sheds(self) -> bool:
+        """Ask once for each request, while it is on."""
+        is_late = monotonic() > self.sheds_after
+        self.shed += is_late
+        return is_late
 
     def excuse(self, cpu_seconds: float) -> None:
         """That much of this turn was not spent on traffic."""
         self._cpu_time += cpu_seconds
 
-    def observe(self, now: float, cpu_time: float) -> None:
+    def observe(self, now: float, cpu_time: float, longest_wait: float = 0.0) -> None:
         """Call this from a timer that is shorter than the time for serving."""
         if (turn := cpu_time - self._cpu_time) > _LONG_TURN:
             self._strain = min(self._strain + min(turn, _MOST_FROM_ONE_TURN), _MOST_STRAIN)
         else:
             self._strain = max(self._strain - (now - self._observed_at), 0)
-        if self._strain == _MOST_STRAIN or self.shed > self._shed_before:
-            if self.sheds_after == math.inf:
+        is_backed_up = longest_wait > _LONG_WAIT
+        if self._strain == _MOST_STRAIN or is_backed_up or self.shed > self._shed_before:
+            if not self.is_on:
                 logger.warning("a worker is overloaded, and answers part of its requests with 503")
             self._ends_at = now + _CALM
         self._observed_at, self._cpu_time, self._shed_before = now, cpu_time, self.shed
-        self.sheds_after = now + _SERVING_TIME if now < self._ends_at else math.inf
+        self.is_on = now < self._ends_at
+        self.sheds_after = now if is_backed_up else now + _SERVING_TIME

@@ -1,8 +1,10 @@
-import math
 import time
 
 import pytest
+from memory_http2 import connect
+from memory_proxy import HOST, OK, messages
 
+from e2e.harness.wire import head
 from phasegate_proxy.overload import Overload
 
 
@@ -25,7 +27,7 @@ def after(turns):
     ids=["saturated with a short queue", "large jobs", "starved of CPU"],
 )
 def test_what_is_not_overload(turns, caplog):
-    assert after(turns).sheds_after == math.inf
+    assert not after(turns).is_on
     assert not caplog.records
 
 
@@ -34,27 +36,70 @@ def test_one_large_configuration_after_another_is_not_overload():
     for second in range(10):
         overload.excuse(0.9)
         overload.observe(second, second)
-        assert overload.sheds_after == math.inf
+        assert not overload.is_on
 
 
 def test_shedding_lasts_until_a_second_passes_without_it(caplog):
     overload = after([(0.4, 0.4), (0.1, 0.05), (1.0, 1.0)])
-    assert overload.sheds_after < math.inf
+    assert overload.is_on
     for turn in range(100):
         now = 2 + turn / 8
-        overload.refuse()
+        overload.shed += 1
         overload.observe(now, now)
-        assert now < overload.sheds_after <= now + 0.1
+        assert overload.is_on and now < overload.sheds_after <= now + 0.1
     overload.observe(now + 0.9, now)
-    assert overload.sheds_after < math.inf
+    assert overload.is_on
     overload.observe(now + 1.1, now)
-    assert overload.sheds_after == math.inf
+    assert not overload.is_on
     assert len(caplog.records) == 1
 
 
-def test_a_request_past_the_time_for_serving_never_reaches_the_backend(proxy):
-    proxy.gateway.overload.sheds_after = time.monotonic() + 3600
-    assert proxy.fetch().status == 200
-    proxy.gateway.overload.sheds_after = 0
-    response = proxy.fetch()
+def test_nothing_new_is_served_while_the_line_for_connections_is_slow():
+    overload = after([])
+    overload.observe(time.monotonic(), 0, longest_wait=0.4)
+    assert not overload.is_on
+    overload.observe(time.monotonic() - 0.001, 0, longest_wait=0.6)
+    assert overload.is_on and overload.sheds()
+
+
+@pytest.fixture
+def overload(proxy):
+    proxy.clients.overload.is_on = True
+    return proxy.clients.overload
+
+
+def test_only_a_request_past_the_time_for_serving_is_shed(proxy, overload):
+    client = proxy.connect()
+    response = proxy.fetch(client=client)
     assert (response.status, response.header("retry-after"), response.sent) == (503, "1", None)
+    overload.sheds_after = time.monotonic() + 3600
+    assert proxy.fetch(client=client).status == 200
+    assert (overload.shed, len(proxy.logged)) == (1, 1)
+
+
+def test_each_pipelined_request_gets_its_own_refusal(proxy, overload):
+    client = proxy.connect().send(head("GET / HTTP/1.1", HOST) * 2000)
+    assert [each.status for each in messages(client.take())] == [503] * 2000
+    assert not client.is_ended
+
+
+@pytest.mark.parametrize(
+    "framing", ["Content-Length: 100", "Transfer-Encoding: chunked", "Connection: close"]
+)
+def test_what_follows_a_shed_head_is_never_taken_for_a_request(proxy, overload, framing):
+    inner = head("GET /inner HTTP/1.1", HOST)
+    client = proxy.connect().send(head("POST / HTTP/1.1", HOST, framing) + inner)
+    overload.is_on = False
+    response = client.send(inner).message()
+    assert (response.status, response.header("connection")) == (503, "close")
+    assert client.is_ended and not proxy.upstreams
+
+
+def test_an_http2_connection_outlives_its_shed_streams(proxy, overload):
+    client = connect(proxy)
+    client.send(client.request(1), client.request(3, method="POST", end=False))
+    assert [client[stream].message.status for stream in (1, 3)] == [503, 503]
+    overload.is_on = False
+    client.send(client.request(5))
+    proxy.asked().send(OK)
+    assert (client[5].message.body, overload.shed) == (b"ok", 2)

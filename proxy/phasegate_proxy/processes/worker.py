@@ -149,7 +149,7 @@ class Worker:
             if isinstance(message, Configure):
                 cpu_time = time.thread_time()
                 await self._scripts.apply(message.update)
-                self._gateway.overload.excuse(time.thread_time() - cpu_time)
+                self._clients.overload.excuse(time.thread_time() - cpu_time)
                 self._listeners.renew_handshakes()
                 while sockets:  # not before there are routes
                     scheme, listener = sockets.popitem()
@@ -175,7 +175,8 @@ class Worker:
             due = time.monotonic() + _TICK
             await asyncio.sleep(_TICK)
             self._lag.observe(max(time.monotonic() - due, 0))
-            self._gateway.overload.observe(time.monotonic(), time.thread_time())
+            longest_wait = self._backends.openings.longest_wait()
+            self._clients.overload.observe(time.monotonic(), time.thread_time(), longest_wait)
             self._recorder.flush()
 
     async def _drain(self) -> None:
@@ -193,7 +194,7 @@ class Worker:
         yield Sample(_CPU, (), time.process_time())
         yield Sample(_CONNECTIONS, (), len(self._clients))
         yield Sample(_TURNED_AWAY, (), self._clients.turned_away)
-        yield Sample(_SHED, (), self._gateway.overload.shed)
+        yield Sample(_SHED, (), self._clients.overload.shed)
         yield Sample(_RELAYS, (), len(self._gateway.relays))
         yield Sample(_UNMIRRORED, (), self._gateway.mirrors.dropped)
         yield from self._recorder.samples()

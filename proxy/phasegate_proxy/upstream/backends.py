@@ -19,8 +19,9 @@ from phasegate_proxy.addresses import Address, is_address, spelled
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.destinations import MIN_TTL, Destinations, ResolutionError
 from phasegate_proxy.upstream.breaker import Breaker, BreakerSettings
-from phasegate_proxy.upstream.http1 import Http1Pool
+from phasegate_proxy.upstream.http1_pool import Http1Pool
 from phasegate_proxy.upstream.http2 import Http2Pool
+from phasegate_proxy.upstream.openings import Openings
 from phasegate_proxy.upstream.pool import Dial, Pool, Trust
 
 logger = logging.getLogger(__name__)
@@ -106,15 +107,15 @@ class Backend:
         return bool(self.members.endpoints) and now < self.resolved_until + MIN_TTL
 
     def new_pool(self, endpoint: Endpoint, dial: Dial) -> Pool:
-        entry = self._entry
+        entry, owner = self._entry, self.owner
         trust = dial.trust or (Trust() if entry.tls else None)
         if trust and not trust.server_name:
             trust = replace(trust, server_name=entry.server_name)
         pool: Pool
         if entry.http2 if dial.http2 is None else dial.http2:
-            pool = Http2Pool(*endpoint.address, trust, self.owner.pools)
+            pool = Http2Pool(*endpoint.address, trust, owner.pools)
         else:
-            pool = Http1Pool(*endpoint.address, trust, self.owner.pools, dial.wording)
+            pool = Http1Pool(*endpoint.address, trust, owner.pools, owner.openings, dial.wording)
         pool.spare = endpoint.spare
         endpoint.pools[dial] = pool
         return pool
@@ -181,6 +182,7 @@ class Backends:
     def __init__(self, destinations: Destinations) -> None:
         self.destinations = destinations
         self.pools: Watch[Pool] = Watch()
+        self.openings = Openings()
         self._entries: dict[str, snapshot.Backend] = {}
         self._live: dict[str, Backend] = {}
         self._absent: WeakValueDictionary[str, Backend] = WeakValueDictionary()

@@ -3,15 +3,13 @@
 import re
 import socket
 from contextlib import suppress
-from time import monotonic
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.memo import Memo
 from phasegate_proxy.upstream.interfaces import Attempt, Loss
-from phasegate_proxy.upstream.pool import IDLE_TIMEOUT, Pool, Trust, Wording
 from phasegate_proxy.wire.connection import Connection
 from phasegate_proxy.wire.framing import (
     BodyReader,
@@ -29,10 +27,8 @@ from phasegate_proxy.wire.heads import (
     read_response_fields,
 )
 
-MAX_IDLE_CONNECTIONS = 512
-# Common servers close an idle connection after two seconds, and a request sent at that moment is
-# lost. One that cannot be repeated therefore takes only a connection that was just used.
-SURELY_OPEN_SECONDS = 1.0
+if TYPE_CHECKING:
+    from phasegate_proxy.upstream.http1_pool import Http1Pool
 
 _head_end = re.compile(rb"\n\r?\n").search
 _status_line = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d) ?([^\0-\x08\n-\x1f\x7f]*)").fullmatch
@@ -277,58 +273,3 @@ class Http1Upstream(Connection):
             self._pool.give_back(self)
         else:
             self._pool.close_soon(self)
-
-
-class Http1Pool(Pool):
-    def __init__(
-        self, host: str, port: int, trust: Trust | None, watch: Watch[Pool], wording: Wording
-    ) -> None:
-        super().__init__(host, port, trust, watch)
-        self.version = b" HTTP/1.0" if wording.is_http10 else b" HTTP/1.1"
-        """It ends the request line, and brings any Connection header with it."""
-        if wording.connection:
-            self.version += b"\r\nConnection: " + wording.connection.encode()
-        self._is_single_use = wording.connection == "close" or (
-            wording.is_http10 and not wording.connection
-        )
-        self._idle_since: dict[Http1Upstream, float] = {}
-        self._closing_since: dict[Http1Upstream, float] = {}
-
-    def take(self, repeatable: bool) -> Http1Upstream | None:
-        while self._idle_since:
-            connection, since = self._idle_since.popitem()
-            if not repeatable and monotonic() - since > SURELY_OPEN_SECONDS:
-                connection.transport.close()
-            elif not connection.transport.is_closing():
-                return connection
-        return None
-
-    async def connect(self) -> Http1Upstream:
-        return await self._open(lambda: Http1Upstream(self), "http/1.1")
-
-    def give_back(self, connection: Http1Upstream) -> None:
-        if self.is_retired or self._is_single_use or len(self._idle_since) >= MAX_IDLE_CONNECTIONS:
-            connection.transport.close()
-        else:
-            if not self._idle_since:
-                self.watch.add(self)
-            self._idle_since[connection] = monotonic()
-
-    def close_soon(self, connection: Http1Upstream) -> None:
-        """Close once the backend has read what was written, or has had the time to."""
-        if not connection.transport.is_closing():
-            self._closing_since[connection] = monotonic()
-            self.watch.add(self)
-            connection.close()
-
-    def forget(self, connection: Http1Upstream) -> None:
-        self._idle_since.pop(connection, None)
-        self._closing_since.pop(connection, None)
-
-    def expire(self, now: float) -> None:
-        for connection, since in [*self._idle_since.items(), *self._closing_since.items()]:
-            if now - since > IDLE_TIMEOUT or (self.is_retired and connection in self._idle_since):
-                self.forget(connection)
-                connection.transport.abort()
-        if not (self._idle_since or self._closing_since):
-            self.watch.discard(self)

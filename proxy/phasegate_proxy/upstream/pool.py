@@ -98,6 +98,10 @@ class Pool(ABC):
     async def connect(self) -> Upstream:
         """Raises `OSError`."""
 
+    async def wait_in_line(self) -> Upstream | None:
+        """Until `connect` may be called, or a way comes free and is given. Raises `OSError`."""
+        return None
+
     @abstractmethod
     def expire(self, now: float) -> None:
         """Close what has been idle for too long or, once retired, is idle at all."""

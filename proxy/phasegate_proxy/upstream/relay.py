@@ -4,6 +4,7 @@ A request is repeated only if the backend cannot have started on it, or if its m
 """
 
 import asyncio
+import errno
 import random
 from math import inf
 from time import monotonic
@@ -22,6 +23,8 @@ from phasegate_proxy.upstream.pool import Pool
 
 _SAFE_METHODS = frozenset((b"GET", b"HEAD", b"OPTIONS", b"TRACE"))
 _MAX_RECONNECTS = 2
+_OWN_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+"""These say nothing of the endpoint, and no other would do better."""
 
 
 class Relay(Struct, eq=False):
@@ -223,15 +226,20 @@ class Relay(Struct, eq=False):
         if upstream := reuse and pool.take(request.method in _SAFE_METHODS):
             self._send(upstream)
         else:
-            self.deadline = monotonic() + plan.connect_timeout
-            self.waiting = asyncio.create_task(self._connect(pool))
+            self.deadline = inf  # time in line is not the endpoint's fault
+            self.waiting = asyncio.create_task(self._connect(pool, reuse))
 
-    async def _connect(self, pool: Pool) -> None:
+    async def _connect(self, pool: Pool, reuse: bool) -> None:
         try:
-            upstream = await pool.connect()
+            upstream = await pool.wait_in_line() if reuse else None
+            self.deadline = monotonic() + self.plan.connect_timeout
+            upstream = upstream or await pool.connect()
         except OSError as error:
             self.waiting = None
-            self.on_loss(Loss.UNREACHED, f"cannot connect to the backend: {error}")
+            if error.errno in _OWN_SHORTAGES:
+                self._fail(503, f"the proxy cannot open a connection: {error.strerror}")
+            else:
+                self.on_loss(Loss.UNREACHED, f"cannot connect to the backend: {error}")
         else:
             self.waiting = None
             self._send(upstream)

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from phasegate_proxy.deadlines import Expiring, Watch
 from phasegate_proxy.gateway import Gateway
+from phasegate_proxy.overload import Overload
 from phasegate_proxy.settings import ClientLimits
 
 
@@ -19,6 +20,7 @@ class Clients(Watch[Client]):
         super().__init__()
         self.gateway = gateway
         self.limits = limits
+        self.overload = Overload()
         self.keeps_alive = True
         self.is_draining = False
         self.turned_away = 0

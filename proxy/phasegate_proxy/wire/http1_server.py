@@ -10,6 +10,7 @@ from phasegate_proxy.body import RequestBody
 from phasegate_proxy.exchange import Exchange
 from phasegate_proxy.forwarded import Peer
 from phasegate_proxy.memo import Memo, WideMemo
+from phasegate_proxy.overload import REFUSAL
 from phasegate_proxy.wire.clients import Clients
 from phasegate_proxy.wire.connection import Connection
 from phasegate_proxy.wire.framing import (
@@ -261,15 +262,18 @@ class Http1Server(Connection):
             self._is_first = False
             self._is_old = is_old = line.protocol == "HTTP/1.0"
             head = _request_fields[data[line_end:end]]
-            options = head.options
+            options, clients = head.options, self._clients
+            self._keep_alive = self._wants_more = not options.close and (
+                not is_old or options.keep_alive
+            )
             body = self._expect_body(head) if head.length or options.chunked else None
-            exchange = self._clients.gateway.open(self, self._peer, line, head, body)
+            if clients.overload.is_on and clients.overload.sheds():
+                self._shed(data[end + 4 :])
+                return
+            exchange = clients.gateway.open(self, self._peer, line, head, body)
         except MalformedError as error:
             self._refuse(error)
             return
-        self._keep_alive = self._wants_more = not options.close and (
-            not is_old or options.keep_alive
-        )
         if options.asks_to_upgrade and not (body or is_old):
             exchange.request.upgrade = options.upgrade
         self._exchange = exchange
@@ -277,6 +281,12 @@ class Http1Server(Connection):
         if len(data) > end + 4:
             self.data_received(data[end + 4 :])
         exchange.start()
+
+    def _shed(self, rest: bytes) -> None:
+        self._pending += rest
+        if self._reader:  # reading its body would be work too
+            self._keep_alive = False
+        self.send_head(503, b"Overloaded", REFUSAL, 0, b"", True)
 
     def _begin_other(self, data: bytes) -> None:
         if self._is_first and data.startswith(PREFACE):

@@ -11,6 +11,7 @@ from phasegate_proxy.body import RequestBody
 from phasegate_proxy.exchange import Exchange
 from phasegate_proxy.forwarded import Peer
 from phasegate_proxy.memo import Memo, WideMemo
+from phasegate_proxy.overload import REFUSAL
 from phasegate_proxy.wire.clients import Clients
 from phasegate_proxy.wire.heads import (
     MAX_HEAD_BYTES,
@@ -188,7 +189,10 @@ class Http2Server(Http2Connection[Http2Request]):
 
     def on_request(self, stream_id: int, headers: Headers, ended: bool) -> None:
         stream = self.streams[stream_id] = Http2Request(self, stream_id)
-        gateway = self._clients.gateway
+        gateway, overload = self._clients.gateway, self._clients.overload
+        if overload.is_on and overload.sheds():
+            stream.send_head(503, b"", REFUSAL, 0, b"", True)
+            return
         try:
             line, head = _read_head(headers, ended)
             if not ended:

@@ -1,0 +1,113 @@
+"""Many requests in one turn of the loop, to a backend that has no connection yet."""
+
+import asyncio
+import errno
+import random
+from collections import Counter
+
+import pytest
+from memory_proxy import HOST, OK, app
+
+from e2e.harness.manifests import policy
+from e2e.harness.wire import head
+from phasegate_proxy.upstream import openings
+from phasegate_proxy.upstream.http1_pool import KEPT_CONNECTIONS, SURPLUS_SECONDS
+
+BURST = 1000
+
+
+def burst(proxy, each_turn=lambda clients: None, size=BURST):
+    clients = [proxy.connect() for _ in range(size)]
+
+    async def play():
+        for number, client in enumerate(clients):
+            client.protocol.data_received(head(f"GET /{number} HTTP/1.1", HOST))
+        for _ in range(100):
+            await asyncio.sleep(0)
+            each_turn(clients)
+
+    proxy.loop.run_until_complete(play())
+    proxy.settle()
+    return clients
+
+
+def echo(proxy, chance=None):
+    """Each backend connection answers with its request's target, and by `chance` then closes."""
+    for backend in [end for end in proxy.upstreams if end.received and not end.is_closed]:
+        target = backend.take().split()[1]
+        answer = head("HTTP/1.1 200 OK", f"Content-Length: {len(target)}") + target
+        backend.protocol.data_received(answer)
+        if chance and chance.random() < 0.2:
+            backend.close()
+
+
+def open_connections(proxy):
+    return sum(not backend.is_closed for backend in proxy.upstreams)
+
+
+def test_a_quick_backend_carries_a_burst_on_few_connections(proxy):
+    clients = burst(proxy, lambda _: echo(proxy))
+    assert [client.message().body for client in clients] == [b"/%d" % n for n in range(BURST)]
+    assert len(proxy.upstreams) < BURST / 2
+
+
+def test_a_slow_backend_gets_a_connection_for_each_request(proxy):
+    burst(proxy)
+    assert sum(bool(backend.received) for backend in proxy.upstreams) == BURST
+
+
+def test_surplus_connections_outlast_a_lull_but_not_a_pause(proxy):
+    for _ in range(2):
+        burst(proxy)
+        proxy.run(echo, proxy)
+        proxy.pass_time(0)
+        assert open_connections(proxy) == len(proxy.upstreams) == BURST
+    proxy.pass_time(SURPLUS_SECONDS + 1)
+    assert open_connections(proxy) == KEPT_CONNECTIONS
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_answers_reach_the_right_clients_while_both_sides_hang_up(proxy, seed):
+    chance = random.Random(seed)
+
+    def each_turn(clients):
+        echo(proxy, chance)
+        for client in chance.sample(clients, 3):
+            client.close()
+
+    clients = burst(proxy, each_turn, 400)
+    staying = {number: client for number, client in enumerate(clients) if not client.is_closed}
+    assert staying
+    assert all(client.message().body == b"/%d" % number for number, client in staying.items())
+    assert not proxy.gateway.relays
+    proxy.pass_time(3600)
+    assert open_connections(proxy) == 0
+
+
+def test_time_in_line_does_not_count_as_time_to_connect(start):
+    proxy = start(app(policy(content={"proxy": {"timeouts": {"connect": "1ms"}}})))
+    clients = burst(proxy, lambda _: proxy.gateway.relays.expire_due(proxy.loop.time() + 1))
+    assert not any(client.received for client in clients)
+
+
+def test_a_line_that_has_waited_too_long_is_refused_without_blame(proxy, monkeypatch, caplog):
+    monkeypatch.setattr(openings, "LONGEST_WAIT", 1e-9)
+    clients = burst(proxy)
+    proxy.run(echo, proxy)
+    proxy.settle()
+    statuses = Counter(client.message().status for client in clients)
+    assert statuses == {200: openings.PER_TURN, 503: BURST - openings.PER_TURN}
+    assert not caplog.records
+
+
+def test_running_out_of_descriptors_is_not_the_backends_fault(proxy, caplog):
+    async def exhausted(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    connect, proxy.loop.create_connection = proxy.loop.create_connection, exhausted
+    for _ in range(5):
+        response = proxy.fetch()
+        assert response.status == 503 and b"Too many open files" in response.body
+    assert not caplog.records
+    proxy.loop.create_connection = connect
+    assert proxy.fetch(answer=OK).status == 200
