@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from bench.soak.churn import Churn
 from bench.soak.network import HOME, partition
-from bench.soak.system import OPEN, WORKERS, System
+from bench.soak.system import OPEN, System
 from e2e.harness.gateway import Proxy
 from e2e.harness.processes import wait_until
 from e2e.harness.redis import RedisNode
@@ -34,8 +34,6 @@ class Faults:
         """A part that does not come back by itself stays away for `outage` seconds."""
         self.kills: list[Kill] = []
         self.failovers: list[Period] = []
-        self.absences: list[Period] = []
-        """When a proxy may have been missing from the other's count, which sets its share."""
         self._system, self._churn, self._outage = system, churn, outage
         self._chance = random.Random(0)
         self.of_control = [
@@ -47,10 +45,10 @@ class Faults:
         # The failovers are apart, so that no window of a limit meets both.
         self.of_data = [
             self.kill_worker,
-            self.cut_all_proxies_from_redis,
             self.cut_a_proxy_from_redis,
             self.kill_primary,
             self.kill_proxy,
+            self.cut_all_proxies_from_redis,
             self.cut_primary_from_its_peers,
         ]
 
@@ -62,11 +60,10 @@ class Faults:
         proxy.wait_ready()
 
     def kill_proxy(self) -> None:
-        with self._absence():
-            proxy = self._system.proxies.pop()
-            self.kills.append(Kill(proxy, time.monotonic()))
-            proxy.process.kill()
-            self._system.proxies.append(self._system.new_proxy(proxy.machine, proxy.workers))
+        proxy = self._system.proxies.pop()
+        self.kills.append(Kill(proxy, time.monotonic()))
+        proxy.process.kill()
+        self._system.proxies.append(self._system.new_proxy(proxy.machine, proxy.workers))
 
     def kill_operator(self) -> None:
         self._system.operator.process.kill()
@@ -97,8 +94,7 @@ class Faults:
                 assert primary.is_primary, "the old primary has heard of its successor"
 
     def cut_a_proxy_from_redis(self) -> None:
-        with self._absence():
-            self._cut_from_redis([self._chance.choice(self._system.proxies)])
+        self._cut_from_redis([self._chance.choice(self._system.proxies)])
 
     def cut_all_proxies_from_redis(self) -> None:
         self._cut_from_redis(self._system.proxies)
@@ -124,14 +120,6 @@ class Faults:
 
     def wait_for_redis(self) -> None:
         self._wait(lambda proxy: metric(proxy, "store_up") == [1] * _SHARDS, "Redis's use")
-        self._wait(lambda proxy: metric(proxy, "fleet_workers")[0] >= sum(WORKERS), "a full count")
-
-    @contextmanager
-    def _absence(self) -> Iterator[None]:
-        began = time.monotonic()
-        yield
-        self.wait_for_redis()
-        self.absences.append(Period(began, time.monotonic()))
 
     @contextmanager
     def _failover(self) -> Iterator[RedisNode]:

@@ -1,12 +1,11 @@
 """What the traffic must have seen."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from bench.soak.faults import Faults, Period
-from bench.soak.system import LIMITS, WORKERS
+from bench.soak.system import LIMITS
 from bench.soak.traffic import Failure, Traffic, WrongAnswerError
 from e2e.limits.fleet import Outcome, surely_within
 
@@ -37,25 +36,17 @@ def on_requests(traffic: Traffic, faults: Faults) -> Iterator[Finding]:
 
 
 def on_limits(traffic: Traffic, faults: Faults) -> Iterator[Finding]:
-    """Each kind of event may add to a window what docs/rate-limiting.md says."""
+    """A fallback and a failover may each add one allowance, as docs/rate-limiting.md says."""
     for host, (allowance, seconds, on_store_failure) in LIMITS.items():
-        bound, events = allowance, [("failovers", faults.failovers, allowance)]
-        if on_store_failure == "local":
-            bound += allowance
-            largest_share = allowance * max(WORKERS) // sum(WORKERS)
-            events.insert(0, ("a proxy uncounted", faults.absences, largest_share))
-        busiest = partial(_busiest_window, traffic.limited[host], seconds)
-        left_out = [period for _, periods, _ in events for period in periods]
-        most = busiest(left_out)
+        bound = 2 * allowance if on_store_failure == "local" else allowance
+        most = _busiest_window(traffic.limited[host], seconds, faults.failovers)
         yield Finding(
             allowance / 2 < most <= bound,
             f"{allowance} in {seconds} s, {on_store_failure}: "
             f"the busiest window had {most} (bound {bound})",
         )
-        for event, periods, extra in events:
-            left_out = [period for period in left_out if period not in periods]
-            most = busiest(left_out)
-            yield Finding(most <= bound + extra, f"  with {event}, {most} (bound {bound + extra})")
+        most, bound = _busiest_window(traffic.limited[host], seconds, []), bound + allowance
+        yield Finding(most <= bound, f"  with failovers, {most} (bound {bound})")
 
 
 def _busiest_window(outcomes: list[Outcome], seconds: float, left_out: list[Period]) -> int:

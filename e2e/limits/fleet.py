@@ -52,11 +52,12 @@ def fleet(folder, redis_url, objects):
 
 
 def wait_until_counted(proxies):
-    """Until every worker reaches every shard, and every proxy knows of the others."""
+    """Until every worker reaches every shard, and every proxy has its share."""
     wait_until(
         lambda: all(
             all(metric(proxy, "store_up"))
             and metric(proxy, "fleet_workers") == [len(proxies) * WORKERS_EACH]
+            and metric(proxy, "share") == [1 / len(proxies)]
             for proxy in proxies
         ),
         "the proxies to count each other",

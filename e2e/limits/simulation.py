@@ -42,13 +42,13 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
 
 
 class VirtualRedis:
-    """Stands in for the network between all workers and one server."""
+    """Stands in for the network between some workers and one server."""
 
     def __init__(self, node, round_trip):
         self.node, self.round_trip = node, round_trip
         self.calls = 0
         self.skew = 1_800_000_000 * 10**6
-        self.state = "up"  # or "down", or "silent"
+        self.state = "up"  # or "down", "silent", or "deaf" to lose only the replies
         self.nodes, self.settled = {}, asyncio.Event()
         self._digests = {}
 
@@ -63,7 +63,7 @@ class VirtualRedis:
 
         def arrive():
             reply = self.execute(script, key, arguments, round(loop.time() * 1e6) + self.skew)
-            loop.call_later(self.round_trip / 2, done, reply)
+            loop.call_later(self.round_trip / 2, done, None if self.state == "deaf" else reply)
 
         if self.state == "down":
             return False
@@ -74,11 +74,16 @@ class VirtualRedis:
             loop.call_later(self.round_trip / 2, arrive)
         return True
 
+    def reaches(self, key):
+        return self.state != "down"
+
     def start(self):
         self.settled.set()
 
     async def close(self):
-        pass
+        """As the real client does, it takes no more calls and waits for those it took."""
+        self.state = "down"
+        await asyncio.sleep(1)
 
 
 @dataclass
@@ -134,7 +139,7 @@ def simulate(server, scenario, workers=8, round_trip=0.0005):
                         await stack.enter_async_context(worker(server.url, clock))
                         for _ in range(workers)
                     ]
-                await asyncio.sleep(1.5)  # until the workers have counted each other
+                await asyncio.sleep(2.5)  # until every worker has its share
                 redis.calls = 0
             return await scenario(Simulation(redis, fleet))
 

@@ -8,7 +8,7 @@ import struct
 import pytest
 from msgspec import convert
 
-from e2e.limits.workers import admitted, burst, worker
+from e2e.limits.workers import admitted, burst, eventually, worker
 from phasegate_core.spec.policy import PolicySpec
 from phasegate_operator.render.step_ids import identified_steps
 
@@ -73,3 +73,15 @@ async def test_slots(server, node):
     assert await send(server, 9, concurrencyLimit={"max": 5}) == 2
     theirs, ours = struct.iter_unpack("<QIQ", node.command("GET", NAME + b"slots"))
     assert (theirs[:2], ours[1]) == ((1, 3), 2)
+
+
+async def test_shares(server, node):
+    now, key = clock(node), "phasegate:v1:shares"
+    theirs = struct.pack("<QIdQ", 1, 2, 0.75, now - HOUR // 4)
+    node.command("SET", key, theirs)
+    async with worker(server.url, workers=3) as proxy:
+        await eventually(lambda: proxy.metric("share") == [0.25], "the rest")
+        kept, _, workers, share, stamp = struct.unpack("<28sQIdQ", node.command("GET", key))
+        assert (kept, workers, share) == (theirs, 3, 0.25)
+        assert now < stamp < clock(node)
+    assert node.command("GET", key) == theirs

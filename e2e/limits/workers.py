@@ -72,9 +72,9 @@ class Worker:
 
 
 @asynccontextmanager
-async def worker(url=None, clock=time.monotonic, workers=1):
+async def worker(url=None, clock=time.monotonic, workers=1, address=None):
     """The only running worker of a new proxy."""
-    with prepare(url, workers) as settings:
+    with prepare(url, workers, address) as settings:
         limiter = Limiter(settings, 0, clock)
         await limiter.start()
         try:

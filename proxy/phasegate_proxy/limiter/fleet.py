@@ -1,8 +1,8 @@
-"""Counts the live workers of all proxies, so that each proxy knows its share of a limit.
+"""Counts the live workers of all proxies, so that each proxy knows what share to ask for.
 
 Every proxy holds one slot in Redis for each of its workers. They take turns to renew the claim,
 and keep the answer in shared memory, where one that starts during an outage finds it too.
-A proxy that is cut off looks dead to the others, so while it is, the shares add up to more than 1.
+The count misses a proxy that is new or cut off, so it only caps a share: `Share` makes that safe.
 """
 
 import struct
@@ -12,6 +12,8 @@ from phasegate_proxy.limiter.memory import FOREVER, Change, SharedMemory
 from phasegate_proxy.limiter.redis.client import RedisClient
 from phasegate_proxy.limiter.redis.script import numbers
 from phasegate_proxy.limiter.rules import Claim
+from phasegate_proxy.limiter.settings import LimiterSettings
+from phasegate_proxy.limiter.share import Share
 
 _SECOND = 1_000_000
 _CLAIM_LIFE = 4 * _SECOND
@@ -21,20 +23,37 @@ _READING = struct.Struct("<II")
 
 
 class Fleet:
-    def __init__(self, memory: SharedMemory, proxy_id: int, workers: int) -> None:
-        self.workers = self._own = workers
+    def __init__(self, memory: SharedMemory, settings: LimiterSettings) -> None:
+        self.workers = self._own = settings.workers
         self._memory = memory
-        self._claim = numbers(*Claim(0, proxy_id, workers, 0, _CLAIM_LIFE).parameters)
+        self._claim = numbers(*Claim(0, settings.proxy_id, self._own, 0, _CLAIM_LIFE).parameters)
+        self._share = Share(memory, settings.place)
+
+    @property
+    def has_reservation(self) -> bool:
+        return bool(self._share.held)
 
     def share(self) -> float:
+        """From 0 to 1. A proxy that started during an outage has only the count to go by."""
         self._refresh(None)
-        return self._own / self.workers
+        due, held = self._own / self.workers, self._share.held
+        return due if held is None else min(due, held)
 
     def report(self, redis: RedisClient) -> None:
         """Call this once a second."""
-        if self._memory.update(b"fleet turn", _take_turn):
-            redis.run(Claim.script, b"phasegate:v1:proxies", (self._claim,), self._refresh)
         self._refresh(None)
+        if self._memory.update(b"fleet turn", _take_turn):
+            counted = partial(self._on_count, redis)
+            if not redis.run(Claim.script, b"phasegate:v1:proxies", (self._claim,), counted):
+                counted(None)
+
+    def leave(self, redis: RedisClient) -> None:
+        """Gives the share back. If another worker carries on, its next report asks for it again."""
+        self._share.renew(redis, 0, 0.0)
+
+    def _on_count(self, redis: RedisClient, others: int | None) -> None:
+        self._refresh(others)
+        self._share.renew(redis, self._own, self._own / self.workers)
 
     def _refresh(self, others: int | None) -> None:
         self.workers = self._own + (self._memory.update(b"fleet", partial(_note, others)) or 0)

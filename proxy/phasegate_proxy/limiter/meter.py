@@ -207,7 +207,11 @@ class Account:
 
     def _take_from_memory(self, cost: int) -> Verdict:
         meter, memory = self.meter, self.meter.stores.memory
-        rule = meter.rule.share(meter.stores.fleet.share(), cost) if meter.redis else meter.rule
+        rule = meter.rule
+        if meter.redis:
+            if not (share := meter.stores.fleet.share()):
+                return REFUSED
+            rule = rule.share(share, cost)
         balance = memory.update(self.store_key, partial(rule.debit, (cost,)))
         if balance is None:
             return ADMITTED if meter.scope.on_failure == "allow" else REFUSED

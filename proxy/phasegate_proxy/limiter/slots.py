@@ -61,8 +61,8 @@ class Ticket(Waiter, kw_only=True):
     def fall_back(self) -> Verdict:
         mode = self.scope.on_failure
         self.stores.fallbacks[mode] += 1
-        if mode == "local":
-            return self.holding.take_from_memory(self, self.stores.fleet.share())
+        if mode == "local" and (share := self.stores.fleet.share()):
+            return self.holding.take_from_memory(self, share)
         return self.holding.take_if(mode == "allow")
 
     def release(self, request: Request) -> None:

@@ -22,6 +22,7 @@ from phasegate_proxy.limiter.tallies import Tally
 from phasegate_proxy.telemetry.metrics import Metric, Sample
 
 _LONGEST_START = 5.0
+_LONGEST_WAIT_FOR_SHARE = 2.5
 _TALLY_TURNS = 10
 
 _STORE_UP = Metric(
@@ -36,6 +37,12 @@ _FALLBACKS = Metric(
 )
 _FLEET = Metric(
     "phasegate_limiter_fleet_workers", "gauge", "Live workers of all proxies.", merge="max"
+)
+_SHARE = Metric(
+    "phasegate_limiter_share",
+    "gauge",
+    "The part of each limit that this proxy may admit without Redis.",
+    merge="min",
 )
 _EVICTIONS = Metric(
     "phasegate_limiter_evictions_total", "counter", "Live counters dropped from full shared memory."
@@ -65,7 +72,7 @@ class Limiter:
             memory=memory,
             redis=RedisClient(redis, deadlines, self._report_health) if redis else None,
             timeout=redis.timeout if redis else 0.0,
-            fleet=Fleet(memory, settings.proxy_id, settings.workers),
+            fleet=Fleet(memory, settings),
             clock=clock,
             deadlines=deadlines,
             fallbacks={"local": 0, "allow": 0, "deny": 0},
@@ -87,6 +94,15 @@ class Limiter:
         # Workers take their turns at different points of the second.
         self._keep_house(1, 1.0 - self.worker_index / self.settings.workers)
 
+    async def wait_for_share(self) -> None:
+        """The others make room within a second. Until then, one slow reply would mean a refusal."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_WAIT_FOR_SHARE):
+                while self.stores.redis and not self.stores.fleet.has_reservation:
+                    if any(self.shards().values()):
+                        return
+                    await asyncio.sleep(0.02)
+
     def _keep_house(self, turn: int, next_in: float = 1.0) -> None:
         self._timer = asyncio.get_running_loop().call_later(next_in, self._keep_house, turn + 1)
         if self.stores.redis:
@@ -97,11 +113,12 @@ class Limiter:
                 tally.age()
 
     async def close(self) -> None:
-        """Gives unspent leases back."""
+        """Gives unspent leases and the proxy's share back."""
         if self._timer:
             self._timer.cancel()
         self._ledger.close()
         if self.stores.redis:
+            self.stores.fleet.leave(self.stores.redis)
             await self.stores.redis.close()
         self.slots.close()
         self.stores.memory.close()
@@ -163,6 +180,7 @@ class Limiter:
         if stores.redis:
             yield Sample(_CALLS, (), stores.redis.calls)
             yield Sample(_FLEET, (), stores.fleet.workers)
+            yield Sample(_SHARE, (), stores.fleet.share())
             for mode, count in stores.fallbacks.items():
                 yield Sample(_FALLBACKS, (mode,), count)
             for address, problem in self.shards().items():

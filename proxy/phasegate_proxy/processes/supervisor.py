@@ -69,7 +69,9 @@ async def _started(
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     async with AsyncExitStack() as stack:
-        limiter_settings = stack.enter_context(limiter.prepare(settings.redis, settings.workers))
+        limiter_settings = stack.enter_context(
+            limiter.prepare(settings.redis, settings.workers, settings.http or settings.https)
+        )
         supervisor = Supervisor(settings, limiter_settings)
         stack.callback(supervisor.collector.close)
         if settings.admin:

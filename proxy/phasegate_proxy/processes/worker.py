@@ -121,6 +121,7 @@ class Worker:
     async def run(self, sockets: dict[str, socket.socket]) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._stopping.set)
         await self._limiter.start()
+        await self._limiter.wait_for_share()
         async with asyncio.TaskGroup() as group:
             chores = [
                 group.create_task(chore)

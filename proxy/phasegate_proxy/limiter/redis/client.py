@@ -71,6 +71,10 @@ class RedisClient:
         self.calls += 1
         return True
 
+    def reaches(self, key: bytes) -> bool:
+        node = self._owners[_slot(key)]
+        return bool(node and node.connection)
+
     async def call(self, script: Script, key: bytes, *arguments: bytes | int) -> Any:
         """The script's result, which must not be nil. Raises `RedisError`."""
         future = asyncio.get_running_loop().create_future()
