@@ -198,8 +198,20 @@ class Request(Struct, eq=False):
         return dict(reversed(parse_qsl(text, keep_blank_values=True, errors="backslashreplace")))
 
     @property
+    def _cookies(self) -> list[str]:
+        return b";".join(_cookie_headers(self.headers)).decode(errors="backslashreplace").split(";")
+
+    def cookie(self, name: str) -> str:
+        """What `cookie_map[name]` is, without building the map."""
+        for cookie in self._cookies:
+            if name in cookie:
+                key, equals, value = cookie.partition("=")
+                if equals and key.strip() == name:
+                    return value.strip()
+        raise KeyError(name)
+
+    @property
     def cookie_map(self) -> dict[str, str]:
         """The first value of each cookie."""
-        text = b";".join(_cookie_headers(self.headers)).decode(errors="backslashreplace")
-        cookies = (cookie.partition("=") for cookie in reversed(text.split(";")))
+        cookies = (cookie.partition("=") for cookie in reversed(self._cookies))
         return {name.strip(): value.strip() for name, equals, value in cookies if equals}

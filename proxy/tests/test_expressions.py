@@ -144,3 +144,13 @@ def test_a_null_fills_no_hole(sample):
 def test_the_manual_lists_every_variable():
     page = (REPOSITORY / "docs/expressions.md").read_text()
     assert [name for name in VARIABLES if f"`{name}`" not in page] == []
+
+
+def test_one_cookie_is_read_as_the_map_has_it(sample):
+    sample.headers = b"\r\nCookie: ab=a; a; x=a=0;\ta = 1=2 ;e=\r\nCookie: a=3; o=\xff"
+    expected = {"ab": "a", "x": "a=0", "a": "1=2", "e": "", "o": "\\xff"}
+    assert sample.cookie_map == expected
+    for name, value in expected.items():
+        assert compile_expression(f"request.cookies.{name}")(sample) == value
+    with pytest.raises(EvaluationError, match="has no 'b'"):
+        compile_expression("request.cookies.b")(sample)

@@ -64,10 +64,13 @@ def _field_reader(variable: str, key: str | None) -> Evaluator:
         return read
     as_received = variable == "request.originalHeaders"
     is_header = as_received or variable == "request.headers"
+    is_cookie = variable == "request.cookies"
 
     def read_key(scope: Scope) -> Any:
         try:
-            return scope.header(key, as_received) if is_header else read(scope)[key]
+            if is_header:
+                return scope.header(key, as_received)
+            return scope.cookie(key) if is_cookie else read(scope)[key]
         except KeyError:
             raise EvaluationError(f"{variable} has no {key!r}") from None
 

@@ -34,6 +34,9 @@ class Scope(Protocol):
     def header(self, name: str, as_received: bool = False) -> str:
         """Raises `KeyError`."""
 
+    def cookie(self, name: str) -> str:
+        """Raises `KeyError`."""
+
     def switch(self, dictionary: str, key: str) -> object:
         """What an administrator has set, or else false."""
 
