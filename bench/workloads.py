@@ -131,6 +131,7 @@ WORKLOADS = {
             "flood", "gateway, every request over its limit", gateway=True, users=100, refused=True
         ),
         Workload("varied", "plain, with no target or header block ever repeated", varied=True),
+        Workload("varied-gateway", "gateway, and as varied", gateway=True, users=100, varied=True),
         Workload("https", "plain, over TLS 1.3", tls=True, latency=True),
         Workload("http2", "plain, over HTTP/2 and TLS 1.3", tls=True, http2=True, latency=True),
         Workload("hosts", "plain, spread over 10,000 Ingresses", hosts=10_000),
