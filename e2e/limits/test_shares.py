@@ -124,11 +124,11 @@ def test_a_crash_loop_takes_over_its_own_share(play):
     play(scenario)
 
 
-def test_the_share_of_a_dead_proxy_is_free_after_half_an_hour(play):
+def test_the_share_of_a_dead_proxy_is_free_after_five_minutes(play):
     async def scenario(proxies):
         survivor = await proxies.start()
         await proxies.kill(await proxies.start())
-        for minutes, expected in ((29, 30), (1, 60)):
+        for minutes, expected in ((4, 30), (1, 60)):
             connect(survivor, "down")  # which spares the test its reports
             await asyncio.sleep(minutes * 60)
             connect(survivor, "up")

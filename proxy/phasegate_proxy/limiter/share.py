@@ -14,7 +14,8 @@ from phasegate_proxy.limiter.redis.client import RedisClient
 from phasegate_proxy.limiter.redis.script import Script, numbers
 
 _SILENT_AFTER = 4 * 10**6
-_RESERVED_FOR = 30 * 60 * 10**6
+_RESERVED_FOR = 5 * 60 * 10**6
+"""As long as Kubernetes bears with a lost node. Until then a killed proxy's successor has less."""
 
 _SCRIPT = Script.load("share")
 _IN_REDIS, _IN_MEMORY = b"phasegate:v1:shares", b"fleet share"
