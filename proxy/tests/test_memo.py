@@ -1,8 +1,10 @@
+import pickle
 import tracemalloc
 
 import pytest
 
 from phasegate_proxy.memo import BUDGET, Memo, WideMemo
+from phasegate_proxy.wire.heads import read_request_fields
 
 
 def test_a_text_is_read_once():
@@ -50,3 +52,10 @@ def test_texts_that_never_come_again_leave_little_behind():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2 * BUDGET
+
+
+def test_a_remembered_head_does_not_hold_the_names_that_connection_lists():
+    names = b",".join(b"%x" % number for number in range(4000))
+    blocks = [b"\r\nConnection: n%d,%b" % (number, names) for number in range(4)]
+    heads = [read_request_fields(block) for block in blocks]
+    assert len(pickle.dumps(heads)) < len(names)

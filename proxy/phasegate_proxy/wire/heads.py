@@ -56,8 +56,6 @@ class Options(Struct, frozen=True, gc=False):
     expects_more: bool = False
     """Whether it expects something that we do not know."""
     accepts_trailers: bool = False
-    listed: frozenset[bytes] = frozenset()
-    """Other fields that `Connection` says are for this hop only."""
 
 
 _NO_OPTIONS = Options()
@@ -163,17 +161,22 @@ def _check(block: bytes) -> None:
 
 def _take_options(pieces: list[bytes]) -> tuple[bytes, Options]:
     """From a block that is split at its hop-by-hop fields."""
-    block, options = b"".join(pieces[::2]), _options[b"".join(pieces[1::2])]
-    if options.listed:
+    block = b"".join(pieces[::2])
+    options, listed = _options[b"".join(pieces[1::2])]
+    if listed:
         lines = block.split(b"\r\n")
         block = b"\r\n".join(
-            line for line in lines if line.partition(b":")[0].lower() not in options.listed
+            line for line in lines if line.partition(b":")[0].lower() not in listed
         )
     return block, options
 
 
 @Memo
-def _options(block: bytes) -> Options:
+def _options(block: bytes) -> tuple[Options, frozenset[bytes]]:
+    """With the other fields that `Connection` says are for this hop only.
+
+    That set can be twenty times the size of its text, so remembered heads must not hold it.
+    """
     said: dict[bytes, list[bytes]] = {}
     for name, value in fields.pairs(block):
         said.setdefault(name, []).append(value)
@@ -185,7 +188,7 @@ def _options(block: bytes) -> Options:
     expectations = fields.tokens(said.get(b"expect", ()))
     upgrade = b",".join(said.get(b"upgrade", ()))
     carries_http = any(name.startswith(_CARRIES_HTTP) for name in fields.tokens([upgrade]))
-    return Options(
+    options = Options(
         close=b"close" in connection,
         keep_alive=b"keep-alive" in connection,
         chunked=bool(codings),
@@ -194,5 +197,5 @@ def _options(block: bytes) -> Options:
         expects_continue=bool(expectations),
         expects_more=expectations not in ([], [b"100-continue"]),
         accepts_trailers=b"trailers" in fields.tokens(said.get(b"te", ())),
-        listed=frozenset(connection) - _NOT_REMOVABLE,
     )
+    return options, frozenset(connection) - _NOT_REMOVABLE
