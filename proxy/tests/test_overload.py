@@ -103,3 +103,16 @@ def test_an_http2_connection_outlives_its_shed_streams(proxy, overload):
     client.send(client.request(5))
     proxy.asked().send(OK)
     assert (client[5].message.body, overload.shed) == (b"ok", 2)
+
+
+def test_a_client_that_pipelines_is_read_no_faster_than_it_is_refused(proxy, overload):
+    client = proxy.connect()
+    request = head("GET / HTTP/1.1", HOST, "Padding: " + "x" * 1000)
+
+    async def read_once():
+        client.protocol.data_received(request * 200)
+        return client.is_paused
+
+    assert proxy.loop.run_until_complete(read_once())
+    proxy.settle()
+    assert len(messages(client.take())) == 200 and not client.is_paused

@@ -217,12 +217,15 @@ class Http1Server(Connection):
         if self._is_closing or self._reader:
             return
         if self._exchange is not None or self._is_congested:
-            if len(self._pending) > MAX_HEAD_BYTES:
-                self.pause_reading()
+            self._limit_pending()
         elif _head_end(self._pending, max(self._scanned - 3, 0)):
             self._begin(self._take_pending())
         else:
             self._await_head()
+
+    def _limit_pending(self) -> None:
+        if len(self._pending) > MAX_HEAD_BYTES:
+            self.pause_reading()
 
     def _take_pending(self) -> bytes:
         data = bytes(self._pending)
@@ -284,6 +287,7 @@ class Http1Server(Connection):
 
     def _shed(self, rest: bytes) -> None:
         self._pending += rest
+        self._limit_pending()
         if self._reader:  # reading its body would be work too
             self._keep_alive = False
         self.send_head(503, b"Overloaded", REFUSAL, 0, b"", True)
