@@ -10,6 +10,7 @@ from memory_proxy import HOST, OK, app
 
 from e2e.harness.manifests import policy
 from e2e.harness.wire import head
+from phasegate_core import snapshot
 from phasegate_proxy.upstream import openings
 from phasegate_proxy.upstream.http1_pool import KEPT_CONNECTIONS, SURPLUS_SECONDS
 
@@ -90,6 +91,45 @@ def test_time_in_line_does_not_count_as_time_to_connect(start):
     assert not any(client.received for client in clients)
 
 
+def test_a_total_timeout_in_line_is_not_the_endpoints_fault(start, caplog):
+    settings = {"timeouts": {"total": "1ms"}, "circuitBreaker": {"failures": 1}}
+    proxy = start(app(policy(content={"proxy": settings})))
+    proxy.configuration.backends.openings.take = lambda: False
+    for _ in range(5):
+        client = proxy.connect().send(head("GET / HTTP/1.1", HOST))
+        proxy.loop.run_until_complete(asyncio.sleep(0.002))
+        proxy.settle()
+        assert client.message().status == 504
+    assert not caplog.records
+
+
+def test_connections_that_come_free_in_the_turn_of_a_burst_carry_it(proxy):
+    burst(proxy, size=200)
+    clients = [proxy.connect() for _ in range(200)]
+
+    def one_turn():
+        for client in clients:
+            client.protocol.data_received(head("GET / HTTP/1.1", HOST))
+        echo(proxy)
+
+    proxy.run(one_turn)
+    proxy.settle()
+    assert sum(bool(backend.received) for backend in proxy.upstreams) == len(proxy.upstreams) == 200
+
+
+def test_a_change_of_configuration_is_not_time_in_line(proxy, monkeypatch):
+    line, spent = proxy.configuration.backends.openings, [0.0]
+    monkeypatch.setattr(openings, "thread_time", lambda: spent[0])
+
+    def configure(_):
+        with line.excused():
+            spent[0] += 2 * openings.LONGEST_WAIT
+            assert line.longest_wait() == 0
+        assert line.longest_wait() == 0
+
+    assert not any(client.received for client in burst(proxy, configure))
+
+
 def test_a_line_that_has_waited_too_long_is_refused_without_blame(proxy, monkeypatch, caplog):
     monkeypatch.setattr(openings, "LONGEST_WAIT", 1e-9)
     clients = burst(proxy)
@@ -111,3 +151,28 @@ def test_running_out_of_descriptors_is_not_the_backends_fault(proxy, caplog):
     assert not caplog.records
     proxy.loop.create_connection = connect
     assert proxy.fetch(answer=OK).status == 200
+
+
+def test_bodies_and_upgrades_wait_in_line_while_their_endpoint_is_removed(proxy):
+    clients = [proxy.connect() for _ in range(300)]
+    upgrade = head("GET / HTTP/1.1", HOST, "Connection: Upgrade", "Upgrade: websocket")
+    upload = head("POST / HTTP/1.1", HOST, "Content-Length: 6")
+    backend = proxy.configuration.backends.get("demo/web:80")
+
+    async def play():
+        for number, client in enumerate(clients):
+            client.protocol.data_received(upload + b"%3d" % number if number % 2 else upgrade)
+        await asyncio.sleep(0)
+        backend.update(snapshot.Backend())
+        for client in clients[1::2]:
+            client.protocol.data_received(b"end")
+
+    proxy.loop.run_until_complete(play())
+    proxy.settle()
+    sent = [end.message() for end in proxy.upstreams]
+    assert [each.body for each in sent[1::2]] == [b"%3dend" % n for n in range(1, 300, 2)]
+    assert [each.header("upgrade") for each in sent[::2]] == ["websocket"] * 150
+    proxy.run(lambda: [end.protocol.data_received(OK) for end in proxy.upstreams])
+    proxy.settle()
+    assert {client.message().status for client in clients} == {200}
+    assert open_connections(proxy) == 0

@@ -149,7 +149,8 @@ class Worker:
         async for message in self._channel.messages():
             if isinstance(message, Configure):
                 cpu_time = time.thread_time()
-                await self._scripts.apply(message.update)
+                with self._backends.openings.excused():
+                    await self._scripts.apply(message.update)
                 self._clients.overload.excuse(time.thread_time() - cpu_time)
                 self._listeners.renew_handshakes()
                 while sockets:  # not before there are routes

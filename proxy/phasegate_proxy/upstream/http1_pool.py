@@ -53,11 +53,12 @@ class Http1Pool(Pool):
         return await self._open(lambda: Http1Upstream(self), "http/1.1")
 
     async def wait_in_line(self) -> Http1Upstream | None:
-        while not self._openings.take():
+        # Some may have come free since the request found none, a turn ago.
+        while not ((connection := self.take(repeatable=False)) or self._openings.take()):
             connection = await self._wait()
             if connection is None or not connection.transport.is_closing():
-                return connection
-        return None
+                break
+        return connection
 
     async def _wait(self) -> Http1Upstream | None:
         waiter: asyncio.Future[Http1Upstream | None] = asyncio.get_running_loop().create_future()

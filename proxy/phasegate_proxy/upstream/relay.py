@@ -299,6 +299,9 @@ class Relay(Struct, eq=False):
     # Endings
 
     def _time_out(self) -> None:
+        if self.waiting and self.deadline == inf:  # in line, so the backend has not been tried
+            self._fail(504, "the time ran out before the request's turn to connect")
+            return
         if self.endpoint and not self.has_answered:
             self._blame(self.endpoint)
         self._give_up(504, "the backend timed out")
