@@ -261,6 +261,29 @@ def test_a_stream_is_sent_in_pieces_and_a_failure_in_it_shows(run, caplog):
     assert "content failed: hook.py line 6: ZeroDivisionError" in caplog.text
 
 
+@pytest.mark.parametrize("reaction", ["yield 'late'", "return", "1 / 0"])
+def test_a_stream_that_catches_its_cancellation_cannot_reach_the_next_request(run, reaction):
+    proxy = run(
+        f"""
+        def content(ctx):
+            async def pieces():
+                try:
+                    await ctx.sleep(3600)
+                except BaseException:
+                    {reaction}
+                yield "later"
+            if "stream" in ctx.request.query:
+                return ctx.respond(200, pieces())
+        async def response(ctx):
+            await ctx.sleep(0)
+            assert "stream" not in ctx.request.query
+        """
+    )
+    client = proxy.connect().send(head("GET /?stream HTTP/1.1", HOST))
+    assert client.message().status == 500
+    assert len(proxy.logged) == 1 and not client.is_ended
+
+
 TRANSFORM = """
 async def content(ctx):
     reply = await ctx.backend.fetch(limit=10)
