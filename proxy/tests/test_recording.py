@@ -93,6 +93,15 @@ def test_a_closed_location_says_so(start):
     assert tally(proxy).mishaps == {}
 
 
+def test_a_client_that_leaves_during_a_step_is_no_try_at_a_backend(start):
+    hook = manifests.scripts(hook="async def access(ctx): await ctx.sleep(3600)")
+    proxy = start(app(hook, manifests.policy(access=[{"script": {"name": "hook"}}])))
+    proxy.connect().send(head("GET / HTTP/1.1", HOST)).leave()
+    counted = tally(proxy)
+    assert (counted.statuses, counted.unanswered) == ({499: 1}, 1)
+    assert not any(counted.mishaps.values())
+
+
 def test_each_attempt_is_told(start):
     proxy, (first, second) = retry_once(start)
     (line,) = lines(proxy)

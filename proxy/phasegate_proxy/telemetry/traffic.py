@@ -92,6 +92,8 @@ def _count_unusual(tally: Tally, request: Request) -> None:
     if request.attempts > 1:
         _add(tally.mishaps, [("retried", request.attempts - 1)])
     if request.status == CLIENT_LEFT:
+        if not (request.relayed or request.attempts):  # `settle` takes each of these for a try
+            _add(tally.mishaps, [("abandoned", -1)])
         return
     if not request.relayed:
         tally.unanswered += 1
