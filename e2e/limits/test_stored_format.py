@@ -77,7 +77,7 @@ async def test_slots(server, node):
 
 async def test_shares(server, node):
     now, key = clock(node), "phasegate:v1:shares"
-    theirs = struct.pack("<QIdQ", 1, 2, 0.75, now - HOUR // 4)
+    theirs = struct.pack("<QIdQ", 1, 2, 0.75, now - HOUR // 60)
     node.command("SET", key, theirs)
     async with worker(server.url, workers=3) as proxy:
         await eventually(lambda: proxy.metric("share") == [0.25], "the rest")

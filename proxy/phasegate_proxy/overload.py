@@ -1,8 +1,8 @@
 """Sheds requests once a worker's queue has stayed long.
 
-A worker's queue is the length of one turn of its event loop. That is judged in CPU time, and over
-several turns, so that neither one large job nor a stalled machine looks like overload. While it
-sheds, each turn serves requests for a fixed time and refuses the rest.
+A worker's queue is the length of one turn of its event loop. That is judged on `traffic_clock`, and
+over several turns, so that one large job does not look like overload. While it sheds, each turn
+serves requests for a fixed time and refuses the rest.
 
 Requests also queue for their turn to open a connection (see `upstream.openings`). While that
 queue is slow, all new ones are refused.
@@ -46,10 +46,6 @@ class Overload:
         is_late = monotonic() > self.sheds_after
         self.shed += is_late
         return is_late
-
-    def excuse(self, cpu_seconds: float) -> None:
-        """That much of this turn was not spent on traffic."""
-        self._cpu_time += cpu_seconds
 
     def observe(self, now: float, cpu_time: float, longest_wait: float = 0.0) -> None:
         """Call this from a timer that is shorter than the time for serving."""

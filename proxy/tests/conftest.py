@@ -1,8 +1,11 @@
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from guarded_proxy import GuardedProxy
 from memory_proxy import MemoryProxy, app
+
+from phasegate_proxy import traffic_clock
 
 
 @pytest.fixture
@@ -28,3 +31,12 @@ def own():
 def guard(own):
     """Starts a `GuardedProxy` on the given objects."""
     return lambda *objects, **options: own(GuardedProxy(*objects, **options))
+
+
+@pytest.fixture
+def cpu(monkeypatch):
+    """The worker has used as much CPU time as `cpu.seconds` says."""
+    used = SimpleNamespace(seconds=0.0)
+    monkeypatch.setattr(traffic_clock, "thread_time", lambda: used.seconds)
+    monkeypatch.setattr(traffic_clock, "_left_out", 0.0)
+    return used

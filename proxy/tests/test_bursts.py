@@ -11,6 +11,7 @@ from memory_proxy import HOST, OK, app
 from e2e.harness.manifests import policy
 from e2e.harness.wire import head
 from phasegate_core import snapshot
+from phasegate_proxy import traffic_clock
 from phasegate_proxy.upstream import openings
 from phasegate_proxy.upstream.http1_pool import KEPT_CONNECTIONS, SURPLUS_SECONDS
 
@@ -117,13 +118,12 @@ def test_connections_that_come_free_in_the_turn_of_a_burst_carry_it(proxy):
     assert sum(bool(backend.received) for backend in proxy.upstreams) == len(proxy.upstreams) == 200
 
 
-def test_a_change_of_configuration_is_not_time_in_line(proxy, monkeypatch):
-    line, spent = proxy.configuration.backends.openings, [0.0]
-    monkeypatch.setattr(openings, "thread_time", lambda: spent[0])
+def test_a_change_of_configuration_is_not_time_in_line(proxy, cpu):
+    line = proxy.configuration.backends.openings
 
     def configure(_):
-        with line.excused():
-            spent[0] += 2 * openings.LONGEST_WAIT
+        with traffic_clock.stopped():
+            cpu.seconds += 2 * openings.LONGEST_WAIT
             assert line.longest_wait() == 0
         assert line.longest_wait() == 0
 

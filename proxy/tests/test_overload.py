@@ -5,6 +5,7 @@ from memory_http2 import connect
 from memory_proxy import HOST, OK, messages
 
 from e2e.harness.wire import head
+from phasegate_proxy import traffic_clock
 from phasegate_proxy.overload import Overload
 
 
@@ -31,11 +32,12 @@ def test_what_is_not_overload(turns, caplog):
     assert not caplog.records
 
 
-def test_one_large_configuration_after_another_is_not_overload():
+def test_one_large_configuration_after_another_is_not_overload(cpu):
     overload = Overload()
     for second in range(10):
-        overload.excuse(0.9)
-        overload.observe(second, second)
+        with traffic_clock.stopped():
+            cpu.seconds += 1
+        overload.observe(second, traffic_clock.now())
         assert not overload.is_on
 
 

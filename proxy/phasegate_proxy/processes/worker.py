@@ -13,6 +13,7 @@ from itertools import islice
 import uvloop
 
 from phasegate_core.inspection import Inquiry
+from phasegate_proxy import traffic_clock
 from phasegate_proxy.configuration import Configuration
 from phasegate_proxy.destinations import Destinations
 from phasegate_proxy.gateway import Gateway
@@ -148,10 +149,8 @@ class Worker:
     async def _obey(self, sockets: dict[str, socket.socket]) -> None:
         async for message in self._channel.messages():
             if isinstance(message, Configure):
-                cpu_time = time.thread_time()
-                with self._backends.openings.excused():
+                with traffic_clock.stopped():
                     await self._scripts.apply(message.update)
-                self._clients.overload.excuse(time.thread_time() - cpu_time)
                 self._listeners.renew_handshakes()
                 while sockets:  # not before there are routes
                     scheme, listener = sockets.popitem()
@@ -178,7 +177,7 @@ class Worker:
             await asyncio.sleep(_TICK)
             self._lag.observe(max(time.monotonic() - due, 0))
             longest_wait = self._backends.openings.longest_wait()
-            self._clients.overload.observe(time.monotonic(), time.thread_time(), longest_wait)
+            self._clients.overload.observe(time.monotonic(), traffic_clock.now(), longest_wait)
             self._recorder.flush()
 
     async def _drain(self) -> None:

@@ -9,11 +9,9 @@ microseconds, so a slow backend still gets as many connections as it needs, at o
 import asyncio
 import errno
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
-from math import inf
-from time import thread_time
 from typing import Any
+
+from phasegate_proxy import traffic_clock
 
 PER_TURN = 64
 LONGEST_WAIT = 1.5
@@ -25,7 +23,6 @@ class Openings:
     def __init__(self) -> None:
         self._taken = 0
         self._queue: deque[tuple[float, asyncio.Future[Any]]] = deque()
-        self._excused, self._excused_since = 0.0, inf
 
     def take(self) -> bool:
         """Whether a connection may be opened now."""
@@ -38,25 +35,11 @@ class Openings:
         """After a refused `take`. Unless it is done by then, `waiter` gets None when it may open
         one, or `OSError` after `LONGEST_WAIT`.
         """
-        self._queue.append((self._clock(), waiter))
+        self._queue.append((traffic_clock.now(), waiter))
 
     def longest_wait(self) -> float:
-        """In CPU seconds, so that a stalled machine does not look like overload."""
         self._drop_served()
-        return self._clock() - self._queue[0][0] if self._queue else 0.0
-
-    @contextmanager
-    def excused(self) -> Iterator[None]:
-        """For work other than traffic. Its time does not count as waiting, even while it runs."""
-        self._excused_since = thread_time()
-        try:
-            yield
-        finally:
-            self._excused += thread_time() - self._excused_since
-            self._excused_since = inf
-
-    def _clock(self) -> float:
-        return min(thread_time(), self._excused_since) - self._excused
+        return traffic_clock.now() - self._queue[0][0] if self._queue else 0.0
 
     def _count(self) -> None:
         if not self._taken:
