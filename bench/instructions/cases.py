@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Address
+from itertools import count, islice
 
 import bcrypt
 
@@ -16,6 +17,7 @@ from phasegate_core.spec.fields import PHASES
 from phasegate_proxy.outbound import Answer, Offline, Outbound
 
 _KEY = b"0123456789abcdef0123456789abcdef"
+_UNUSED_NUMBERS = count(10_000)  # cases share the memos
 
 
 def request(*more: str, target: str = TARGET, user: int = 0, headers=HEADERS) -> bytes:
@@ -59,10 +61,11 @@ def _gateway(allowance: int, status: int) -> Case:
     return Case([_keys(), policy], [request(user=user) for user in range(100)], status)
 
 
-def _varied() -> Case:
-    numbers = range(10_000)
+def _varied(*objects: manifests.Manifests) -> Case:
+    numbers = list(islice(_UNUSED_NUMBERS, 10_000))
     return Case(
-        requests=[request(f"X-Trace: {n}", target=f"/v1/items/{n}?x=1") for n in numbers],
+        objects,
+        [request(f"X-Trace: {n}", target=f"/v1/items/{n}?x=1") for n in numbers],
         answers=[answer(f'ETag: "{n}"') for n in numbers],
     )
 
@@ -147,6 +150,8 @@ _JWT = {"jwt": {"secretRef": {"name": "keys", "key": "public.pem"}}}
 CASES: dict[str, Callable[[], Case]] = {
     "plain": Case,
     "varied": _varied,
+    "varied-path": lambda: _varied(manifests.policy(rewrite=[_REWRITE])),
+    "varied-jwt": lambda: _varied(_keys(), manifests.policy(access=[_JWT])),
     "hosts": _hosts,
     "paths": _paths,
     "behind-balancer": lambda: Case(requests=[request(*_BALANCER_HEADERS)], trusted=True),

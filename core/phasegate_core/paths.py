@@ -12,8 +12,8 @@ from urllib.parse import unquote_to_bytes
 
 from msgspec import Struct
 
-# Anything that can make the judged path differ from the bytes sent.
-_needs_reading = re.compile(rb"[^!\"$&-:<-\[\]-~]|/[/.]").search
+_SPECIAL = bytes([*range(0x21), *b"#%;\\", *range(0x7F, 0x100)])
+_BLOT_SPECIAL = bytes.maketrans(_SPECIAL, b"x" * len(_SPECIAL))
 _ENCODED_SLASH = re.compile(rb"%2[fF]")
 _PARAMETERS = re.compile(rb";[^/]*")
 _SLASHES = re.compile(rb"//+")
@@ -87,6 +87,11 @@ def decode_with_offsets(raw: bytes) -> tuple[bytes, range | list[int]]:
         decoded += piece
         offsets += range(unit.start(), unit.start() + len(piece))
     return bytes(decoded), [*offsets, len(raw)]
+
+
+def _needs_reading(raw: bytes) -> bool:
+    """Whether the judged path could differ from the bytes sent. A pattern is far slower."""
+    return raw.translate(_BLOT_SPECIAL) != raw or raw.find(b"//") >= 0 or raw.find(b"/.") >= 0
 
 
 def _decodings(raw: bytes) -> Iterator[bytes]:
