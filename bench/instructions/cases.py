@@ -73,7 +73,7 @@ def _varied(*objects: manifests.Manifests) -> Case:
 def _hosts() -> Case:
     hosts = [f"site{number}.example.com" for number in range(10_000)]
     requests = [request().replace(manifests.HOST.encode(), host.encode()) for host in hosts]
-    return Case([manifests.ingress(host, host) for host in hosts], requests, warm_up=20_000)
+    return Case([manifests.ingress(host, host) for host in hosts], requests, warm_up=30_000)
 
 
 def _paths() -> Case:
