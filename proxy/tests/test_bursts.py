@@ -4,6 +4,7 @@ import asyncio
 import errno
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 from memory_proxy import HOST, OK, app
@@ -56,6 +57,12 @@ def test_a_quick_backend_carries_a_burst_on_few_connections(proxy):
 def test_a_slow_backend_gets_a_connection_for_each_request(proxy):
     burst(proxy)
     assert sum(bool(backend.received) for backend in proxy.upstreams) == BURST
+
+
+def test_however_long_the_line_a_turn_opens_only_so_many(proxy, cpu):
+    totals = [0]
+    burst(proxy, lambda _: totals.append(len(proxy.upstreams)), 5000)
+    assert max(after - before for before, after in pairwise(totals)) == openings.MOST_PER_TURN
 
 
 def test_surplus_connections_outlast_a_lull_but_not_a_pause(proxy):

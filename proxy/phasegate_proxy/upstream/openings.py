@@ -17,6 +17,8 @@ PER_TURN = 64
 LONGEST_WAIT = 1.5
 _PART_OF_QUEUE = 16
 """A long queue means a lasting need, so this part of it may open connections in one turn."""
+MOST_PER_TURN = 256
+"""Once half of its ports are in use, Linux takes milliseconds to find a free one."""
 
 
 class Openings:
@@ -50,7 +52,7 @@ class Openings:
         self._taken = 0
         while self.longest_wait() > LONGEST_WAIT:
             self._queue.popleft()[1].set_exception(OSError(errno.ENOBUFS, "it is overloaded"))
-        allowed = max(PER_TURN, len(self._queue) // _PART_OF_QUEUE)
+        allowed = min(max(PER_TURN, len(self._queue) // _PART_OF_QUEUE), MOST_PER_TURN)
         while self._queue and self._taken < allowed:
             self._queue.popleft()[1].set_result(None)
             self._count()
