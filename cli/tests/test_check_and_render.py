@@ -2,10 +2,9 @@ import json
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
+from in_process import phasegate
 
 from e2e.harness import credentials, manifests
-from phasegate_cli.main import app
 
 EXAMPLE = Path(__file__).parents[2] / "examples/gateway.yaml"
 KEY = "a-shared-secret-of-at-least-32-bytes"
@@ -15,10 +14,6 @@ kind: Secret
 metadata: {{name: jwt-keys, namespace: shop}}
 stringData: {{public.pem: {KEY}}}
 """
-
-
-def phasegate(*arguments, stdin=None):
-    return CliRunner().invoke(app, list(map(str, arguments)), input=stdin, catch_exceptions=False)
 
 
 def test_missing_references_are_warnings():

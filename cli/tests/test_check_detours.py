@@ -1,9 +1,8 @@
 import pytest
-from typer.testing import CliRunner
+from in_process import phasegate
 
 from e2e.harness import manifests
 from e2e.harness.manifests import HOST
-from phasegate_cli.main import app
 
 OFFICE = {"name": "office", "ip": {"allow": ["10.0.0.0/8"]}}
 STRIP = {"prefix": "/public", "to": "/"}
@@ -16,7 +15,7 @@ def at(path, **spec):
 
 def warnings(*objects):
     text = manifests.to_yaml(objects, manifests.service("web"), manifests.service("other"))
-    result = CliRunner().invoke(app, ["check", "-"], input=text, catch_exceptions=False)
+    result = phasegate("check", "-", stdin=text)
     assert result.exit_code == 0, result.output
     return [line for line in result.output.splitlines() if "is rewritten" in line]
 

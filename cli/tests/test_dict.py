@@ -1,15 +1,11 @@
 import pytest
 import yaml
-from typer.testing import CliRunner
-
-from phasegate_cli.main import app
+from in_process import phasegate
 
 
 @pytest.fixture
 def run(tmp_path):
-    return lambda *words: CliRunner().invoke(
-        app, ["dict", words[0], "-f", str(tmp_path), *words[1:]], catch_exceptions=False
-    )
+    return lambda command, *words: phasegate("dict", command, "-f", tmp_path, *words)
 
 
 def test_values_are_typed_listed_and_deleted(run, tmp_path):
@@ -29,7 +25,7 @@ def test_values_are_typed_listed_and_deleted(run, tmp_path):
     }
     assert run("get", "features", "zip").output == "01234\n"
     assert run("get", "features", "on").exit_code == 1
-    assert CliRunner().invoke(app, ["check", str(tmp_path)]).exit_code == 0
+    assert phasegate("check", tmp_path).exit_code == 0
 
 
 @pytest.mark.parametrize(

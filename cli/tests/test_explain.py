@@ -1,12 +1,11 @@
 import json
 
 import pytest
-from typer.testing import CliRunner
+from in_process import phasegate
 
 from e2e.harness import credentials
 from e2e.harness import manifests as m
 from e2e.harness.backends import Scripted
-from phasegate_cli.main import app
 from phasegate_core import switches
 
 URL = f"http://{m.HOST}"
@@ -18,8 +17,7 @@ APP = [m.ingress(), m.service("web", POD)]
 def run(tmp_path):
     def run(objects, *arguments, **options):
         (file := tmp_path / "all.yaml").write_text(m.to_yaml(objects))
-        command = ["explain", "-f", str(file), *arguments]
-        return CliRunner().invoke(app, command, catch_exceptions=False, **options)
+        return phasegate("explain", "-f", file, *arguments, **options)
 
     return run
 

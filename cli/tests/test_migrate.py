@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from test_check_and_render import phasegate
+from in_process import phasegate
 
 from e2e.harness import manifests
 

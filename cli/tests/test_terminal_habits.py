@@ -3,10 +3,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from typer.testing import CliRunner
+from in_process import phasegate
 
 from e2e.harness.tools import REPOSITORY, tool
-from phasegate_cli.main import app
 
 SCRIPTS = Path(sys.executable).parent
 
@@ -34,6 +33,6 @@ def test_kubectl_runs_it_and_completes_it():
 
 
 def test_no_color_holds_for_every_command():
-    command = ["check", str(REPOSITORY / "examples/gateway.yaml")]
-    assert "\x1b" in CliRunner().invoke(app, command, color=True, env={"NO_COLOR": ""}).stdout
-    assert "\x1b" not in CliRunner().invoke(app, command, color=True, env={"NO_COLOR": "1"}).stdout
+    command = ["check", REPOSITORY / "examples/gateway.yaml"]
+    assert "\x1b" in phasegate(*command, color=True, env={"NO_COLOR": ""}).stdout
+    assert "\x1b" not in phasegate(*command, color=True, env={"NO_COLOR": "1"}).stdout
