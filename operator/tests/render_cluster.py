@@ -1,11 +1,25 @@
-"""A renderer with the operator's part played around it."""
+"""A renderer with the operator's part played around it, and objects that its tests share."""
 
 import msgspec
 
+from e2e.harness import credentials
 from e2e.harness import manifests as m
 from phasegate_core.feed import Delivery, decode_delivery, encode_delivery
 from phasegate_core.snapshot import Snapshot
 from phasegate_operator.render import Memory, ObjectKey, Renderer, Settings
+
+ROOT = credentials.authority()
+
+
+def dated(manifest, day):
+    manifest["metadata"]["creationTimestamp"] = f"2026-01-{day:02}T00:00:00Z"
+    return manifest
+
+
+def ingress_class(name="phasegate", controller="phasegate.dev/ingress-controller", default=False):
+    annotations = {"ingressclass.kubernetes.io/is-default-class": str(default).lower()}
+    metadata = {"name": name, "annotations": annotations}
+    return {"kind": "IngressClass", "metadata": metadata, "spec": {"controller": controller}}
 
 
 def key_of(manifest):

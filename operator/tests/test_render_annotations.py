@@ -5,7 +5,7 @@ import pstats
 import random
 
 import pytest
-from test_render_changes import ROOT, Cluster, dated, ingress_class, key_of
+from render_cluster import ROOT, Cluster, dated, ingress_class, key_of
 
 from e2e.harness import manifests as m
 from e2e.nginx.site import annotated, config_map

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import msgspec
 import pytest
-from render_cluster import Cluster, key_of
+from render_cluster import ROOT, Cluster, dated, ingress_class, key_of
 
 from e2e.harness import credentials
 from e2e.harness import manifests as m
@@ -15,18 +15,6 @@ from phasegate_operator.render import Memory, Renderer, Settings
 from phasegate_operator.render.policies import MAX_SAVED_RANGES
 
 GUARD = [{"require": "true"}]
-ROOT = credentials.authority()
-
-
-def dated(manifest, day):
-    manifest["metadata"]["creationTimestamp"] = f"2026-01-{day:02}T00:00:00Z"
-    return manifest
-
-
-def ingress_class(name="phasegate", controller="phasegate.dev/ingress-controller", default=False):
-    annotations = {"ingressclass.kubernetes.io/is-default-class": str(default).lower()}
-    metadata = {"name": name, "annotations": annotations}
-    return {"kind": "IngressClass", "metadata": metadata, "spec": {"controller": controller}}
 
 
 def test_a_new_ingress_waits_for_the_rest_of_the_apply():

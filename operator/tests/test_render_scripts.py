@@ -2,11 +2,12 @@
 
 import msgspec
 import pytest
+from render_cluster import key_of
 
 from e2e.harness.manifests import HOST, ingress, platform_policy, policy, scripts
 from phasegate_core.inspection import ScriptFailure
 from phasegate_core.snapshot import Snapshot, Switch
-from phasegate_operator.render import Memory, ObjectKey, Renderer, Settings
+from phasegate_operator.render import Memory, Renderer, Settings
 from phasegate_operator.render.scripts import REVISIONS
 
 GOOD = "def access(ctx): pass"
@@ -20,7 +21,7 @@ class World:
         self.apply(ingress(), *objects)
 
     def apply(self, *objects, gone=()):
-        changes = {_key(each): each for each in objects} | dict.fromkeys(map(_key, gone))
+        changes = {key_of(each): each for each in objects} | dict.fromkeys(map(key_of, gone))
         self.objects |= changes
         rendered = self.renderer.render(changes, 0)
         self.statuses |= rendered.statuses
@@ -44,11 +45,6 @@ class World:
     def sources(self):
         script = self.snapshot.scripts["hook"]
         return [script.sources[each.modules["hook"]] for each in script.revisions]
-
-
-def _key(manifest):
-    metadata = manifest["metadata"]
-    return ObjectKey(manifest["kind"], metadata["namespace"], metadata["name"])
 
 
 def test_a_location_is_closed_whenever_its_script_is_absent():
