@@ -20,6 +20,13 @@ def proxy(start):
     return start(app())
 
 
+@pytest.fixture(scope="module")
+def shared():
+    """One proxy for all the examples of a module's property tests."""
+    with MemoryProxy(app()) as proxy:
+        yield proxy
+
+
 @pytest.fixture
 def own():
     """`own(resource)` enters a context manager, and leaves it when the test ends."""

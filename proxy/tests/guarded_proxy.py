@@ -3,12 +3,12 @@
 import asyncio
 import time
 
-from memory_proxy import HOST, OK, MemoryProxy, app
+from memory_proxy import HOST, OK, MemoryProxy, app, by_key
 from msgspec.structs import replace
 
 from e2e.harness import manifests
 from e2e.harness.wire import PATIENCE, head
-from phasegate_operator.render import ObjectKey, Renderer, Settings
+from phasegate_operator.render import Renderer, Settings
 from phasegate_proxy.destinations import Destinations
 from phasegate_proxy.pooled_outbound import PooledOutbound
 
@@ -27,11 +27,7 @@ def guarded(*steps, objects=()):
 
 def problems(*objects):
     """What the renderer says about these objects, as "field: message"."""
-    found = {
-        ObjectKey(o["kind"], o["metadata"]["namespace"], o["metadata"]["name"]): o
-        for o in _flat(objects)
-    }
-    statuses = Renderer(Settings()).render(found, 0).statuses.values()
+    statuses = Renderer(Settings()).render(by_key(objects), 0).statuses.values()
     return [f"{p.field}: {p.message}" for status in statuses if status for p in status.problems]
 
 
@@ -85,7 +81,3 @@ class GuardedProxy(MemoryProxy):
 
     def ask(self, *arguments, answer=OK, **options):
         return self.finish(self.send(*arguments, **options), answer)
-
-
-def _flat(item):
-    return [item] if isinstance(item, dict) else [o for part in item for o in _flat(part)]

@@ -36,6 +36,14 @@ def app(*more, ports=(80,)):
     return [manifests.ingress(), manifests.service("web", *map(endpoint, ports)), *more]
 
 
+def by_key(item):
+    """Manifests, in lists nested to any depth, as the renderer takes them."""
+    if isinstance(item, dict):
+        metadata = item["metadata"]
+        return {ObjectKey(item["kind"], metadata["namespace"], metadata["name"]): item}
+    return {key: manifest for part in item for key, manifest in by_key(part).items()}
+
+
 def messages(data):
     """The HTTP/1 messages in `data`, as a parser that shares no code with the proxy reads them."""
     stream = io.BytesIO(data)
@@ -181,10 +189,7 @@ class MemoryProxy(ExitStack):
         assert not self.faults
 
     def apply(self, *objects):
-        found = {
-            ObjectKey(o["kind"], o["metadata"]["namespace"], o["metadata"]["name"]): o
-            for o in _flat(objects)
-        }
+        found = by_key(objects)
         rendered = self._renderer.render(dict.fromkeys(self._keys) | found, 0)
         self._keys = set(found)
         self.loop.run_until_complete(self.scripts.apply(rendered.update))
@@ -234,7 +239,3 @@ class _InLoop:
 
     def __getattr__(self, name):
         return partial(self._proxy.run, getattr(self._protocol, name))
-
-
-def _flat(item):
-    return [item] if isinstance(item, dict) else [o for part in item for o in _flat(part)]

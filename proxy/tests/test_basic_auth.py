@@ -73,7 +73,7 @@ def test_refusals_name_the_realm(guard):
         ["Authorization: Basic YWxpY2U="],
         ["Authorization: Basic /zr/"],
         [basic("nobody")],
-        [basic("nobody")],
+        [basic("nobody")],  # now the verdict is a remembered one
         [basic(password=PASSWORD + "\0")],
         [basic(password="x" * 5000)],
         [basic(), basic("nobody")],

@@ -114,7 +114,8 @@ def test_evaluating_leaves_no_memory_behind(sample):
         gc.collect()
         return memory_mib(os.getpid())
 
-    assert -memory_after(2000) + memory_after(20_000) < 1
+    warm = memory_after(2000)
+    assert memory_after(20_000) - warm < 1
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,9 @@
 from itertools import pairwise
 
 import httptools
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from memory_proxy import HOST, OK, MemoryProxy, app, messages
+from memory_proxy import HOST, OK, messages
 
 from e2e.harness.wire import chunk, head
 
@@ -76,12 +75,6 @@ def serve(proxy, client, data):
                 assert backend.completed - before <= 1, "one request became two"
                 end.send(OK * (backend.completed - before))
     return backends
-
-
-@pytest.fixture(scope="module")
-def shared():
-    with MemoryProxy(app()) as proxy:
-        yield proxy
 
 
 @seeded

@@ -7,7 +7,7 @@ from hyperframe.frame import ContinuationFrame, HeadersFrame, SettingsFrame
 from hypothesis import given
 from hypothesis import strategies as st
 from memory_http2 import connect
-from memory_proxy import OK, MemoryProxy, app, messages
+from memory_proxy import OK, app, messages
 from test_framing_properties import cut, cuts, essence, extras, pieces, seeded
 
 from e2e.harness import manifests
@@ -326,32 +326,26 @@ def test_a_connection_that_is_past_its_time_finishes_what_it_accepted(proxy, cli
     assert client.end.is_closed
 
 
-@pytest.fixture(scope="module")
-def shared():
-    with MemoryProxy(app()) as proxy:
-        yield proxy
+def lowered(pairs):
+    return [(name.lower(), value) for name, value in pairs]
 
 
 def conversation(client, requests):
     """The requests' frames, taking turns."""
     data = client.greeting(is_client=True) + client.settings_ack()
     for number, (headers, _, _) in enumerate(requests):
-        pairs = [(name.lower(), value) for name, value in headers]
+        pairs = lowered(headers)
         data += client.request(2 * number + 1, *pairs, method="PUT", path=f"/{number}", end=False)
     for turn in range(4):
         for number, (_, parts, _) in enumerate(requests):
             data += client.data(2 * number + 1, b"".join(parts[turn : turn + 1]))
     for number, (_, _, trailers) in enumerate(requests):
-        pairs = [(name.lower(), value) for name, value in trailers]
+        pairs = lowered(trailers)
         stream = 2 * number + 1
         data += (
             client.headers(stream, pairs, end=True) if pairs else client.data(stream, b"", end=True)
         )
     return data
-
-
-def lowered(pairs):
-    return [(name.lower(), value) for name, value in pairs]
 
 
 requests = st.lists(st.tuples(extras, pieces, extras), min_size=1, max_size=3)

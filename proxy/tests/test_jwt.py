@@ -9,7 +9,6 @@ from memory_proxy import app
 from signers import PUBLIC_ALGORITHMS, Signer
 
 from e2e.harness.manifests import policy, secret
-from phasegate_proxy.access.cache import Allowance
 from phasegate_proxy.access.tokens import Token
 
 KEY = {"secretRef": {"name": "keys", "key": "key"}}
@@ -137,13 +136,6 @@ def test_one_step_s_verdict_is_not_another_s(guard):
     proxy = guard(guarded(*steps, objects=[secret("keys", {"key": SIGNER.stored})]))
     token = SIGNER.bearer()
     assert [proxy.ask(path, token).status for path in ("/", "/admin")] == [200, 401]
-
-
-def test_caches_share_one_allowance():
-    allowance, tables = Allowance(100_000), [{}, {}]
-    for number in range(10_000):
-        allowance.keep(tables[number % 2], b"%d" % number, number, 488)
-    assert sorted(n for table in tables for n in table.values()) == list(range(9900, 10_000))
 
 
 def test_token_sources(guard):

@@ -44,8 +44,8 @@ def test_tenants_cannot_overwrite_the_platforms_vars_or_headers(start):
         access=[{"set": {"tier": "'gold'"}}, {"headers": {"set": {"X-Zone": "a"}}}]
     )
     changes = {"set": {"x_zone": "b", "X-Tier": "{{ vars.tier }}"}, "remove": ["X-Zone"]}
-    sent = start(app(platform, policy(rewrite=[{"set": {"tier": "'own'"}}, {"headers": changes}])))
-    sent = sent.fetch().sent
+    tenant = policy(rewrite=[{"set": {"tier": "'own'"}}, {"headers": changes}])
+    sent = start(app(platform, tenant)).fetch().sent
     assert (sent.header("x-zone"), sent.header("x_zone"), sent.header("x-tier")) == (
         "a",
         None,

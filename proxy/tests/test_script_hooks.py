@@ -359,7 +359,7 @@ def test_a_path_made_of_the_clients_text_cannot_climb_or_split(run):
     proxy = run("def rewrite(ctx): ctx.request.path = '/files/' + ctx.request.query['f']")
     for name in ("../admin", "a/%2e%2e/%2e%2e/admin", "..%5Cadmin", "..;/admin", "%00"):
         assert proxy.fetch(f"/?f={name}").status == 400, name
-    sent = proxy.fetch("/?f=%252e%252e%3F%0D%0Aé".replace("é", "%C3%A9")).sent
+    sent = proxy.fetch("/?f=%252e%252e%3F%0D%0A%C3%A9").sent
     assert sent.target.startswith("/files/%252e%252e%3F%0D%0A%C3%A9?")
 
 

@@ -3,10 +3,10 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from memory_proxy import endpoint
+from memory_proxy import by_key, endpoint
 
 from e2e.harness import manifests
-from phasegate_operator.render import ObjectKey, Renderer, Settings
+from phasegate_operator.render import Renderer, Settings
 
 PREFIX = "nginx.ingress.kubernetes.io/"
 ACKNOWLEDGE = "phasegate.dev/ignore-untranslated"
@@ -20,7 +20,7 @@ def ingress(text, *, kind="configuration-snippet", name="app", paths=None, ignor
 
 
 def problems(*ingresses):
-    objects = {ObjectKey("Ingress", "demo", each["metadata"]["name"]): each for each in ingresses}
+    objects = by_key(ingresses)
     status = Renderer(Settings()).render(objects, 0).statuses[next(iter(objects))]
     return [each for each in status.problems if each.field.startswith("metadata")]
 
@@ -157,11 +157,7 @@ words = st.sampled_from(
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(st.lists(words, max_size=9), st.sampled_from(["configuration-snippet", "server-snippet"]))
 def test_any_text_either_keeps_a_later_guard_or_closes(before, kind):
-    objects = {
-        ObjectKey("Ingress", "demo", "app"): ingress(
-            f"{' '.join(before)}\nreturn 418 teapot;", kind=kind
-        )
-    }
+    objects = by_key(ingress(f"{' '.join(before)}\nreturn 418 teapot;", kind=kind))
     update = Renderer(Settings()).render(objects, 0).update
     (location,) = update.hosts[manifests.HOST].locations
     assert location.closed or "418" in str(update.policies)
