@@ -12,7 +12,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from e2e.harness.processes import Process, free_port
+from e2e.harness.nginx import running_nginx
+from e2e.harness.processes import free_port
 from e2e.limits.simulation import simulate
 
 pytestmark = pytest.mark.debian
@@ -44,10 +45,7 @@ def ask_nginx(folder, mode):
     """For each request in nginx's order: its arrival, and its delay or None if it was refused."""
     port, chance = free_port(), random.Random(0)
     text = CONFIGURATION.replace("PORT", str(port)).replace("MODE", mode)
-    (folder / "nginx.conf").write_text(text)
-    command = ["/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "error.log"]
-    with Process(command, folder / "output") as nginx, ExitStack() as stack:
-        nginx.wait_for_port(port)
+    with running_nginx(folder, text, port) as nginx, ExitStack() as stack:
         for number in range(150):
             client = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
             client.sendall(b"GET /?n=%d HTTP/1.0\r\n\r\n" % number)

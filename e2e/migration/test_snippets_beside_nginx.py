@@ -9,7 +9,8 @@ import pytest
 from e2e.harness import manifests
 from e2e.harness.backends import Echo
 from e2e.harness.gateway import Gateway
-from e2e.harness.processes import Process, free_port
+from e2e.harness.nginx import running_nginx
+from e2e.harness.processes import free_port
 from e2e.harness.wire import Wire
 from e2e.migration.emitting import EmittingGateway
 from e2e.migration.snippet_cases import CASES, answer, ingress, observe, server_block
@@ -56,10 +57,7 @@ def emitted(application, tmp_path_factory):
 def nginx(application, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("nginx"), free_port()
     servers = "".join(server_block(name, port, application) for name in CASES)
-    (folder / "nginx.conf").write_text(NGINX.replace("SERVERS", servers))
-    command = ["/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "error.log"]
-    with Process(command, folder / "output") as process:
-        process.wait_for_port(port)
+    with running_nginx(folder, NGINX.replace("SERVERS", servers), port):
         yield lambda: Wire(socket.create_connection(("127.0.0.1", port)))
 
 

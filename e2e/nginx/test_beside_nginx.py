@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from e2e.harness.processes import Process, free_port
+from e2e.harness.nginx import running_nginx
+from e2e.harness.processes import free_port
 from e2e.harness.wire import PATIENCE, Wire
 from e2e.nginx.test_access import BASIC, HASH, PASSWORD
 
@@ -146,10 +147,8 @@ def test_nginx_agrees(compat, own, tmp_path, name):
         "DIRECTIVES": directives,
     }.items():
         text = text.replace(mark, value)
-    (tmp_path / "nginx.conf").write_text(text)
     (tmp_path / "users").write_bytes(b"ann:" + HASH)
-    command = ["/usr/sbin/nginx", "-p", tmp_path, "-c", "nginx.conf", "-e", "error.log"]
-    own(Process(command, tmp_path / "output")).wait_for_port(port)
+    own(running_nginx(tmp_path, text, port))
 
     def observe(port, target="/", client="127.0.0.1", **options):
         with Wire(socket.create_connection(("127.0.0.1", port), PATIENCE, (client, 0))) as wire:
