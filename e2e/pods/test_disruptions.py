@@ -1,4 +1,4 @@
-"""Under steady load, no request fails (promises 5 and 6)."""
+"""Under steady load, no request fails."""
 
 import pytest
 

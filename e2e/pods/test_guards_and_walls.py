@@ -1,4 +1,4 @@
-"""A broken guard closes (promise 1) and namespaces are walls (promise 4), webhook or not."""
+"""A broken guard closes and namespaces are walls, webhook or not."""
 
 import json
 

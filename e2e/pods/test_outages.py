@@ -1,4 +1,4 @@
-"""Outages stay small (promise 6), and what happened during one is not missed."""
+"""Outages stay small, and what happened during one is not missed."""
 
 import contextlib
 
