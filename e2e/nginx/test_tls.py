@@ -164,7 +164,7 @@ def secure(site, root_authority):
 
 
 @shows("backend-protocol")
-def test_backend_protocols(site, root_authority, own):
+def test_backend_protocols(site, root_authority):
     endpoints = [site.backend("tls", tls=root_authority.issue("any").server_context())]
     site.serve({"backend-protocol": "https"}, endpoints=endpoints)
     assert site.who() == "tls"

@@ -1,7 +1,7 @@
 import os
 import signal
 
-from e2e.harness import credentials, manifests
+from e2e.harness import manifests
 from e2e.harness.processes import wait_until
 from e2e.observability.tools import Scrape
 
@@ -44,7 +44,7 @@ def test_labels_come_from_the_configuration_and_go_with_it(run_gateway, echo, ro
     assert "chosen" not in scrape.text.lower()
     assert scrape.by("requests_total", "host") == {"*.example.com": 1, "": 1, "secure.test": 1}
     assert scrape.by("refusals_total", "step") == {'demo/app/access/a"b\\c\n{0}': 1}
-    end = credentials.x509.load_pem_x509_certificate(certificate.pem).not_valid_after_utc
+    end = certificate.certificate.not_valid_after_utc
     assert scrape.by("certificate_expiry_timestamp_seconds", "secret") == {
         "demo/tls": end.timestamp()
     }

@@ -5,14 +5,13 @@ import shutil
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
 from e2e.cluster.traffic import answers
 from e2e.harness.backends import Echo
 from e2e.harness.gateway import Proxy
 from e2e.harness.processes import wait_until
 from e2e.harness.tools import REPOSITORY
-from phasegate_cli.main import app
+from e2e.observability.tools import phasegate
 
 EXAMPLES = "transform", "count", "switch"
 
@@ -52,8 +51,7 @@ def test_count(gateway):
 
 def test_switch(gateway):
     def phasegate_dict(*arguments):
-        folder = str(gateway.folder / "switch")
-        return CliRunner().invoke(app, ["dict", *arguments, "-f", folder], catch_exceptions=False)
+        return phasegate("dict", *arguments, "-f", gateway.folder / "switch")
 
     def becomes(wanted):
         def state():

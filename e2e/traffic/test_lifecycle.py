@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sys
 
 from e2e.harness import manifests
@@ -46,7 +45,7 @@ def test_new_connections_are_served_during_the_grace_period(run_gateway, echo):
 def test_requests_in_flight_finish_and_then_the_proxy_ends(run_gateway, backend, own):
     gateway = run_gateway(app(backend), arguments=["--drain-delay", "0", "--drain-timeout", "1h"])
     idle = [own(gateway.connect()), own(gateway.connect_tls())]
-    idle.append(own(Wire(socket.create_connection(("127.0.0.1", gateway.https_port)))))
+    idle.append(own(Wire(gateway.dial(gateway.https_port))))
     old, new = own(gateway.connect_tls()), Http2Client(own(gateway.connect_tls()))
     old.send(GET)
     new.wire.send(new.request(1))
@@ -119,7 +118,7 @@ def test_slow_clients_are_cut_off(run_gateway, echo, own):
     echo.answer = lambda wire, _: wire.respond(body=bytes(30_000_000))
     arguments = [f"--{name}-timeout=1s" for name in ("head", "idle", "send")]
     gateway = run_gateway(app(echo), arguments=arguments)
-    handshake = own(Wire(socket.create_connection(("127.0.0.1", gateway.https_port))))
+    handshake = own(Wire(gateway.dial(gateway.https_port)))
     handshake.send(b"\x16\x03\x01")
     trickle, deaf, idle = (own(gateway.connect()) for _ in range(3))
     trickle.send(GET[:-2])
@@ -137,7 +136,7 @@ def test_a_connection_past_the_limit_is_refused_at_once(run_gateway, echo):
     with gateway.connect() as first, gateway.connect_tls() as second:
         assert {client.request("/", manifests.HOST).status for client in (first, second)} == {200}
         assert gateway.request().status == 503
-        with Wire(socket.create_connection(("127.0.0.1", gateway.https_port))) as third:
+        with Wire(gateway.dial(gateway.https_port)) as third:
             assert third.read_to_end() == b""
     wait_until(lambda: gateway.request().status == 200)
 

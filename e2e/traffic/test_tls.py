@@ -148,17 +148,19 @@ def test_plain_http_is_redirected_unless_a_policy_says_not_to(gateway, site, sec
     assert gateway.request().status == 200
 
 
+def paths_of(ingress):
+    return ingress["spec"]["rules"][0]["http"]["paths"]
+
+
 @pytest.mark.parametrize("in_own_ingress", [True, False])
 def test_a_challenge_reaches_its_solver_and_nothing_else_opens(gateway, own, site, in_own_ingress):
     solver = manifests.service("solver", own(Echo("solver")))
     solver[0]["metadata"]["labels"] = {"acme.cert-manager.io/http01-solver": "true"}
     challenge = manifests.ingress("solver", paths={CHALLENGE: "solver"}, path_type="Exact")
-    paths = site[0]["spec"]["rules"][0]["http"]["paths"]
-    paths += manifests.ingress(paths={f"{CHALLENGE}2": "web"}, path_type="Exact")["spec"]["rules"][
-        0
-    ]["http"]["paths"]
+    paths = paths_of(site[0])
+    paths += paths_of(manifests.ingress(paths={f"{CHALLENGE}2": "web"}, path_type="Exact"))
     if not in_own_ingress:
-        paths += challenge["spec"]["rules"][0]["http"]["paths"]
+        paths += paths_of(challenge)
     guard = manifests.policy(access=[{"require": "false"}])
     gateway.apply(site, solver, guard, [challenge] * in_own_ingress)
     assert gateway.request(CHALLENGE).header("x-backend") == "solver"
@@ -169,7 +171,7 @@ def test_a_challenge_reaches_its_solver_and_nothing_else_opens(gateway, own, sit
 
 
 def connect_raw(gateway):
-    return Wire(socket.create_connection(("127.0.0.1", gateway.https_port)))
+    return Wire(gateway.dial(gateway.https_port))
 
 
 @pytest.mark.parametrize("has_special_hosts", [False, True])
