@@ -7,20 +7,16 @@ from pathlib import Path
 import typer
 
 from phasegate_cli.actions.manifests import load, show
-from phasegate_cli.actions.nginx_settings import nginx_settings
 from phasegate_cli.options.nginx import NginxOptions
 from phasegate_core.snapshot import Snapshot
 from phasegate_operator.files import Finding, Library, Loaded
-from phasegate_operator.render import ObjectKey, Settings
+from phasegate_operator.render import ObjectKey
 
 
 def check(
     paths: list[Path], ingress_class: str | None, namespace: str, nginx: NginxOptions
 ) -> None:
-    settings = Settings(
-        namespace=namespace, ingress_class=ingress_class, nginx=nginx_settings(nginx)
-    )
-    library, loaded = load(paths, settings)
+    library, loaded = load(paths, ingress_class, namespace, nginx)
     findings = [*loaded.unreadable, *loaded.findings, *_detours(library, loaded)]
     show(findings, to_stderr=False)
     kinds = Counter(key.kind for key in library.contents.objects)

@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from phasegate_cli.actions.manifests import exit_if_unreadable, load
-from phasegate_cli.actions.nginx_settings import nginx_settings
 from phasegate_cli.options.nginx import NginxOptions
-from phasegate_cli.options.values import parsed, service_addresses
 from phasegate_core import snapshot
 from phasegate_core.explanation import Explain, Explanation
-from phasegate_operator.render import Manifest, ObjectKey, Settings
+from phasegate_operator.render import Manifest, ObjectKey
 from phasegate_proxy.explain import explain
 
 _SOME_POD = ("pod", 0)
@@ -24,13 +22,7 @@ def explain_files(
     namespace: str,
     nginx: NginxOptions,
 ) -> Explanation:
-    settings = Settings(
-        namespace=namespace,
-        ingress_class=ingress_class,
-        backends=parsed("backend", service_addresses, backends),
-        nginx=nginx_settings(nginx),
-    )
-    library, loaded = load(paths, settings)
+    library, loaded = load(paths, ingress_class, namespace, nginx, backends)
     exit_if_unreadable(loaded.unreadable)
     configuration = snapshot.Snapshot()
     configuration.apply(loaded.update)

@@ -1,14 +1,30 @@
 """Reads manifests once, for the commands that do not serve them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import typer
 
+from phasegate_cli.actions.nginx_settings import nginx_settings
+from phasegate_cli.options.nginx import NginxOptions
+from phasegate_cli.options.values import parsed, service_addresses
 from phasegate_operator.files import Contents, Finding, Library, Loaded, scan
 from phasegate_operator.render import Manifest, ObjectKey, Settings
 
 
-def load(paths: list[Path], settings: Settings) -> tuple[Library, Loaded]:
+def load(
+    paths: list[Path],
+    ingress_class: str | None,
+    namespace: str,
+    nginx: NginxOptions,
+    backends: Sequence[str] = (),
+) -> tuple[Library, Loaded]:
+    settings = Settings(
+        namespace=namespace,
+        ingress_class=ingress_class,
+        backends=parsed("backend", service_addresses, backends),
+        nginx=nginx_settings(nginx),
+    )
     library = Library(settings)
     loaded = library.load(scan(paths).files)
     _note_if_empty(paths, library.contents, loaded.unreadable)

@@ -5,10 +5,8 @@ from pathlib import Path
 import typer
 
 from phasegate_cli.actions.manifests import load, show
-from phasegate_cli.actions.nginx_settings import nginx_settings
 from phasegate_cli.options.common import Format
 from phasegate_cli.options.nginx import NginxOptions
-from phasegate_operator.render import Settings
 from phasegate_operator.render.display import as_json, as_text
 
 
@@ -19,10 +17,7 @@ def render(
     namespace: str,
     nginx: NginxOptions,
 ) -> None:
-    settings = Settings(
-        namespace=namespace, ingress_class=ingress_class, nginx=nginx_settings(nginx)
-    )
-    _, loaded = load(paths, settings)
+    _, loaded = load(paths, ingress_class, namespace, nginx)
     show(loaded.unreadable + loaded.findings, to_stderr=True)
     if loaded.unreadable:
         raise typer.Exit(1)
