@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 CLIENT_LEFT = 499
 """The status of a request whose client left before the response."""
+TUNNEL = 101
+"""The status of a request whose length says nothing of latency."""
 PLAIN_TEXT = b"\r\nContent-Type: text/plain; charset=utf-8"
 REASONS = {status.value: status.phrase for status in HTTPStatus}
 

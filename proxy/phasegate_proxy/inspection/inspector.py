@@ -23,7 +23,7 @@ from phasegate_proxy.explain import Live, explain
 from phasegate_proxy.gateway import Gateway
 from phasegate_proxy.inspection import MOST_LISTED
 from phasegate_proxy.processes.control import Channel
-from phasegate_proxy.request import Request
+from phasegate_proxy.request import TUNNEL, Request
 from phasegate_proxy.router import Route
 from phasegate_proxy.scripts.host import Scripts
 from phasegate_proxy.steps.context import Services
@@ -32,7 +32,6 @@ from phasegate_proxy.telemetry.recorder import Recorder
 logger = logging.getLogger(__name__)
 
 _MOST_AT_ONCE = 16
-_TUNNEL = 101
 
 
 class Inspector:
@@ -118,5 +117,5 @@ class _Loads:
                     load.server_errors += 1
                 elif status >= 400:
                     load.client_errors += 1
-                if status != _TUNNEL:
+                if status != TUNNEL:
                     load.latencies[rank] = load.latencies.get(rank, 0) + 1

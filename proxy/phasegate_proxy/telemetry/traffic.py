@@ -9,13 +9,12 @@ from typing import TypeVar
 from msgspec import Struct, field
 
 from phasegate_core.snapshot import Host
-from phasegate_proxy.request import CLIENT_LEFT, Request
+from phasegate_proxy.request import CLIENT_LEFT, TUNNEL, Request
 
 BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0)
 
 _BOUNDS = (*BUCKETS, inf)
 _MOST_UNSORTED = 64
-_TUNNEL = 101
 _MISHAPS = dict.fromkeys((400, 408, 413), "abandoned") | {503: "unavailable", 504: "timeout"}
 
 K = TypeVar("K")
@@ -38,9 +37,7 @@ class Tally(Struct, array_like=True, gc=False):
     def settle(self, status: int) -> None:
         times = self.unsorted.pop(status)
         self.statuses[status] = self.statuses.get(status, 0) + len(times)
-        if status == CLIENT_LEFT:
-            self.note_mishap("abandoned", len(times))
-        if status == _TUNNEL:  # its length says nothing of latency
+        if status == TUNNEL:
             return
         self.seconds += sum(times)
         times.sort()
@@ -51,9 +48,9 @@ class Tally(Struct, array_like=True, gc=False):
             self.durations[bucket] += end - start
             start = end
 
-    def note_mishap(self, mishap: str, requests: int = 1) -> None:
-        self.unanswered += requests
-        _add(self.mishaps, [(mishap, requests)])
+    def note_mishap(self, mishap: str) -> None:
+        self.unanswered += 1
+        _add(self.mishaps, [(mishap, 1)])
 
     def add(self, other: "Tally") -> None:
         self.durations = list(map(int.__add__, self.durations, other.durations))
@@ -82,7 +79,7 @@ def count(requests: Iterable[Request]) -> None:
         times.append(request.ended - request.started)
         if len(times) >= _MOST_UNSORTED:
             tally.settle(request.status)
-        if request.attempts != 1 or request.failure:
+        if request.attempts != 1 or request.failure or request.status == CLIENT_LEFT:
             _count_unusual(tally, request)
 
 
@@ -91,11 +88,9 @@ def _count_unusual(tally: Tally, request: Request) -> None:
         tally.refusals[step] = tally.refusals.get(step, 0) + 1
     if request.attempts > 1:
         _add(tally.mishaps, [("retried", request.attempts - 1)])
-    if request.status == CLIENT_LEFT:
-        if not (request.relayed or request.attempts):  # `settle` takes each of these for a try
-            _add(tally.mishaps, [("abandoned", -1)])
-        return
-    if not request.relayed:
+    if request.status == CLIENT_LEFT and (request.relayed or request.attempts):
+        tally.note_mishap("abandoned")
+    elif not request.relayed:
         tally.unanswered += 1
     elif request.failure:
         tally.note_mishap(_MISHAPS.get(request.status, "failed"))
