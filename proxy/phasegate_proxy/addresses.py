@@ -1,18 +1,15 @@
 """IP addresses, and hosts with ports."""
 
-from ipaddress import IPv6Network, ip_address
+from ipaddress import IPv4Address, IPv6Address, IPv6Network
 
 Address = tuple[str, int]
 
-NAT64 = IPv6Network("64:ff9b::/96")
+_NAT64 = IPv6Network("64:ff9b::/96")
 
 
-def is_address(host: str) -> bool:
-    try:
-        ip_address(host)
-    except ValueError:
-        return False
-    return True
+def embedded_ipv4(address: IPv6Address) -> IPv4Address | None:
+    """The IPv4 address that a mapped or NAT64 address stands for."""
+    return IPv4Address(address.packed[-4:]) if address.ipv4_mapped or address in _NAT64 else None
 
 
 def spelled(address: Address) -> str:

@@ -3,12 +3,13 @@
 import socket
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from ipaddress import IPv6Address, ip_address, ip_network
 from itertools import cycle
 
 import aiodns
 
-from phasegate_proxy.addresses import NAT64, is_address
+from phasegate_core.networks import is_address
+from phasegate_proxy.addresses import embedded_ipv4
 
 MIN_TTL = 1.0
 MAX_TTL = 30.0
@@ -35,8 +36,8 @@ class ResolutionError(OSError):
 
 def is_open_to_tenants(text: str, own_addresses: Collection[str]) -> bool:
     address = ip_address(text.partition("%")[0])
-    if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in NAT64):
-        address = IPv4Address(address.packed[-4:])
+    if isinstance(address, IPv6Address):
+        address = embedded_ipv4(address) or address
     return str(address) not in own_addresses and not any(address in net for net in _FORBIDDEN)
 
 

@@ -7,8 +7,8 @@ import ssl
 import aiohttp
 from yarl import URL
 
+from phasegate_core.networks import is_address
 from phasegate_proxy import fields
-from phasegate_proxy.addresses import is_address
 from phasegate_proxy.destinations import Destinations, is_open_to_tenants
 from phasegate_proxy.outbound import MAX_BODY, Answer, OutboundError
 

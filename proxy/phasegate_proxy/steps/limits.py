@@ -12,7 +12,7 @@ from typing import Any
 from phasegate_core.expressions import EvaluationError, compile_expression
 from phasegate_core.spec.limits import MAX_COUNT, Limit
 from phasegate_core.templates import as_text
-from phasegate_proxy.addresses import NAT64
+from phasegate_proxy.addresses import embedded_ipv4
 from phasegate_proxy.limiter.meter import Meter
 from phasegate_proxy.limiter.stores import Scope
 from phasegate_proxy.limiter.tallies import MOST_KEYS
@@ -124,8 +124,8 @@ def _key_evaluator(source: str, ipv6_prefix: int) -> Callable[[Request], Any]:
 def _network_of(text: str, prefix: int) -> str:
     address = IPv6Address(text)
     # These stand for IPv4 clients, who would otherwise all share one counter.
-    if address.ipv4_mapped or address in NAT64:
-        return ".".join(map(str, address.packed[-4:]))
+    if ipv4 := embedded_ipv4(address):
+        return str(ipv4)
     return str(IPv6Address(int(address) >> (128 - prefix) << (128 - prefix)))
 
 

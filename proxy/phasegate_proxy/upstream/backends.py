@@ -15,7 +15,8 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from phasegate_core import snapshot
-from phasegate_proxy.addresses import Address, is_address, spelled
+from phasegate_core.networks import is_address
+from phasegate_proxy.addresses import Address, spelled
 from phasegate_proxy.deadlines import Watch
 from phasegate_proxy.destinations import MIN_TTL, Destinations, ResolutionError
 from phasegate_proxy.upstream.breaker import Breaker, BreakerSettings

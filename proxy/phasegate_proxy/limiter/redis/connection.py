@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import hiredis
 
-from phasegate_proxy.addresses import is_address
+from phasegate_core.networks import is_address
 from phasegate_proxy.limiter.deadlines import Deadlines
 from phasegate_proxy.limiter.redis.url import Address, RedisSettings
 
